@@ -1,0 +1,1 @@
+"""Nodes, the op record, and the backward walk. Nothing here knows a particular op."""

@@ -1,0 +1,82 @@
+"""Differentiating a function of a flat list of arrays: the step from the walk to every transform."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .errors import unbury
+from .modes import LEAF, bits, current_mode, recorded
+from .node import Array, Bundle, Handle, Node, dtype_of, flags_of, next_rank, shape_of, value_of
+from .op import Rule, identity
+from .walk import gradients
+
+
+class Pullback:
+    """One recorded run of `function(*primals)`, which returns a list. Call it to map cotangents to gradients.
+
+    With `closed`, the parameters that the function closes over are constants. Results are Tensors where they
+    depend on something that is still being recorded, and plain arrays otherwise.
+    """
+
+    def __init__(self, function: Callable[..., Sequence[Array]], primals: Sequence[Array], closed: bool) -> None:
+        mode = current_mode()
+        self._keep = ~LEAF if closed else -1
+        self._bit = bits.acquire()
+        try:
+            with mode.but(mask=mode.mask & self._keep | self._bit, transforming=True, absorbing=False):
+                self.leaves = [self._leaf(primal) for primal in primals]
+                self._floor = next_rank()
+                results = function(*map(Handle.wrap, self.leaves))
+                self.roots = [result.node if isinstance(result, Handle) else None for result in results]
+        except (TypeError, ValueError) as error:
+            buried = unbury(error)
+            if buried is error:
+                raise
+            raise buried from None
+        finally:
+            bits.release(self._bit)
+        self.outputs = [self._released(result) for result in results]
+
+    def _leaf(self, primal: Array) -> Node:
+        """A fresh node, so that this derivative cannot be confused with another at the same point."""
+        if recorded(flags_of(primal)):
+            value = value_of(primal)
+            flags = recorded(primal.node.flags) | self._bit
+            return Node(np.float64(value) if type(value) is float else value, flags, identity, (primal.node,), (value,))
+        return Node(value_of(primal), self._bit)
+
+    def _released(self, result: Array) -> Array:
+        flags = recorded(flags_of(result)) & self._keep & ~self._bit
+        if not flags:
+            return value_of(result)
+        return Handle.wrap(Node(result.node.value, flags, identity, (result.node,), (result.node.value,)))
+
+    def __call__(self, cotangents: Sequence[Array | None]) -> list[Array]:
+        seeds = [(root, g) for root, g in zip(self.roots, cotangents, strict=True) if root and g is not None]
+        # Our bit may have passed to a later transform by now, and then the cotangents carry it.
+        reused = any(flags_of(g) & self._bit for _, g in seeds)
+        keep = self._keep if reused else self._keep & ~self._bit
+        found = gradients(seeds, self._bit, floor=self._floor, keep=keep)
+        return [
+            found[leaf] if leaf in found else np.zeros(shape_of(leaf.value), dtype_of(leaf.value))
+            for leaf in self.leaves
+        ]
+
+
+def rule_from(meaning: Callable[..., Any]) -> Rule:
+    """The joint rule of an op that computes the same as `meaning(*args, **params)`, a composition of other ops."""
+
+    def joint_rule(wanted: Sequence[bool], g: Array, out: Array, *args: Array, **params: Any) -> list[Array]:
+        def of_wanted(*chosen: Array) -> Sequence[Array]:
+            given = iter(chosen)
+            result = meaning(*(next(given) if w else arg for w, arg in zip(wanted, args, strict=True)), **params)
+            return result if type(g) is Bundle else [result]
+
+        pullback = Pullback(of_wanted, [arg for w, arg in zip(wanted, args, strict=True) if w], closed=False)
+        shares = iter(pullback(g if type(g) is Bundle else [g]))
+        return [next(shares) if w else None for w in wanted]
+
+    return joint_rule

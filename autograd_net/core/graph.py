@@ -1,0 +1,215 @@
+"""Tracing: run a function on real values, and keep what it did as a graph that holds no values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .errors import TrackingError, unbury, user_line
+from .modes import DEFERRED, LIVE, TRACED, VARYING, current_mode, recorded
+from .node import Array, Bundle, Handle, Node, Shape, ancestors, dtype_of, next_rank, value_of
+from .op import Op, detach
+
+
+class Spec(NamedTuple):
+    """The shape and dtype of a value. A Python number is weak: it takes the dtype of the array that it meets."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    weak: bool = False
+
+    def example(self) -> Array:
+        ones = np.ones(self.shape, self.dtype)
+        return ones.item() if self.weak else ones
+
+
+_WEAK = {kind: Spec((), np.dtype(kind), True) for kind in (float, int, bool)}
+
+
+def spec_of(x: Array) -> Any:
+    """The Spec of an array or Tensor; a Bundle of them for a Bundle."""
+    if isinstance(x, Handle):
+        x = x.node.outline
+    if type(x) is Bundle:
+        return Bundle(map(spec_of, x))
+    return _WEAK.get(type(x)) or Spec(x.shape, x.dtype)
+
+
+class Instruction(NamedTuple):
+    op: Op
+    args: tuple[int, ...]
+    params: Mapping[str, Any]
+    spec: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A pure function. Its values are numbered: the inputs first, then the result of each instruction.
+
+    Every constant is an input, so two runs that differ only in their numbers give equal graphs.
+    """
+
+    inputs: tuple[Spec, ...]
+    instructions: tuple[Instruction, ...]
+    outputs: tuple[int, ...]
+
+    @cached_property
+    def _key(self) -> tuple[int, Any]:
+        steps = tuple((step.op, step.args, hashable(step.params), step.spec) for step in self.instructions)
+        key = (self.inputs, steps, self.outputs)
+        return hash(key), key
+
+    def __hash__(self) -> int:
+        return self._key[0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and self._key == other._key
+
+    def spec(self, slot: int) -> Any:
+        return self.inputs[slot] if slot < len(self.inputs) else self.instructions[slot - len(self.inputs)].spec
+
+    @cached_property
+    def _last_uses(self) -> list[list[int]]:
+        last = {slot: k for k, step in enumerate(self.instructions) for slot in step.args}
+        dying: list[list[int]] = [[] for _ in self.instructions]
+        for slot in last.keys() - set(self.outputs):
+            dying[last[slot]].append(slot)
+        return dying
+
+    def interpret(self, inputs: Sequence[Any], apply: Callable[[Instruction, list[Any]], Any]) -> list[Any]:
+        """Give each instruction a meaning through `apply`, in order, and return the outputs."""
+        values = list(inputs)
+        for step, dying in zip(self.instructions, self._last_uses, strict=True):
+            values.append(apply(step, [values[slot] for slot in step.args]))
+            for slot in dying:
+                values[slot] = None
+        return [values[slot] for slot in self.outputs]
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        with current_mode().but(absorbing=False):
+            return self.interpret(inputs, lambda step, args: step.op(*args, **step.params))
+
+
+def hashable(x: Any) -> Any:
+    if isinstance(x, dict):
+        return tuple([(name, hashable(value)) for name, value in x.items()])
+    if isinstance(x, tuple):
+        return tuple(map(hashable, x))
+    return (slice, x.start, x.stop, x.step) if type(x) is slice else x
+
+
+class Guard(NamedTuple):
+    """A value that Python code looked at during a trace. The trace holds only while it stays the same."""
+
+    node: Node
+    line: str
+
+
+def concrete(x: Array) -> Array:
+    """The plain value of `x`, for Python code to branch on. A running trace takes note of it."""
+    if not isinstance(x, Handle):
+        return x
+    node, guards = x.node, current_mode().guards
+    if recorded(node.flags) & VARYING:
+        if guards is None:
+            raise TrackingError(
+                "this value belongs to a call of jit, vmap or scan that has ended or runs in another thread; "
+                "return it from the function instead of storing it"
+            )
+        guards.append(Guard(node, user_line()))
+    return node.value
+
+
+class Trace:
+    """One run of `function(*examples)`, which returns a list, with everything that depends on them recorded."""
+
+    def __init__(self, function: Callable[..., Sequence[Array]], examples: Sequence[Array], *, live: bool) -> None:
+        """A `live` trace also records whatever depends on a parameter, and is never differentiated afterwards."""
+        mode = current_mode()
+        self.guards: list[Guard] = []
+        self.inputs = [
+            Node(value_of(x), TRACED if live or dtype_of(x).kind != "f" else TRACED | DEFERRED) for x in examples
+        ]
+        self.start = next_rank()
+        mask = mode.mask | TRACED | (LIVE if live else DEFERRED)
+        try:
+            with mode.but(mask=mask, guards=self.guards, transforming=True, absorbing=False):
+                results = function(*map(Handle.wrap, self.inputs))
+                self.outputs = [x.node if isinstance(x, Handle) else Node(x) for x in results]
+        except (TypeError, ValueError) as error:
+            buried = unbury(error)
+            if buried is error:
+                raise
+            raise buried from None
+
+    def whole(self, leading: Sequence[Node] = ()) -> tuple[Graph, list[Array]]:
+        """The graph of all that was recorded, and the values of its extra inputs.
+
+        The `leading` nodes become its first inputs. Its outputs are the function's, followed by the guarded values.
+        """
+        outputs = self.outputs + [guard.node for guard in self.guards]
+        nodes = ancestors(outputs, self.start)
+        return _extract(
+            [*leading, *self.inputs], [node for node in nodes if node.op and node.rank < self.start], outputs
+        )
+
+    def dependent(self, refusal: str) -> tuple[Graph, list[Array]]:
+        """The graph of what depends on the inputs, and the values of its extra inputs, which do not.
+
+        Python code must not have looked at a dependent value; `refusal` says why, and what to do instead.
+        """
+        reached, steps = set(self.inputs), []
+        for node in ancestors(self.outputs + [guard.node for guard in self.guards], self.start):
+            if not reached.isdisjoint(node.inputs):
+                reached.add(node)
+                steps.append(node)
+        outer = current_mode().guards
+        for guard in self.guards:
+            if guard.node in reached:
+                raise TrackingError(f"{guard.line} needs the plain value of a tensor, {refusal}")
+            if outer is not None:
+                outer.append(guard)
+        return _extract(self.inputs, steps, self.outputs)
+
+
+def _extract(inputs: list[Node], steps: list[Node], outputs: list[Node]) -> tuple[Graph, list[Array]]:
+    inside = set(steps)
+    slots: dict[Any, int] = {node: k for k, node in enumerate(inputs)}
+    extras: list[Array] = []
+    ignored = ~current_mode().mask & ~DEFERRED
+
+    def outside(node: Node | None, arg: Array) -> int:
+        key = node or (id(arg) if type(arg) is np.ndarray else object())
+        if key not in slots:
+            slots[key] = len(inputs) + len(extras)
+            too_long = type(arg) is int and abs(arg) >= 2**63
+            extras.append(Handle.wrap(node) if node else float(arg) if too_long else arg)
+        return slots[key]
+
+    # Extra inputs are numbered first, so a node inside stands for its number until they are all known.
+    pending = [
+        [p if p in inside else outside(p, arg) for p, arg in zip(node.inputs, node.args, strict=True)] for node in steps
+    ]
+    results = [node if node in inside else outside(node, None) for node in outputs]
+    numbers: dict[Any, int] = {}
+    instructions: list[Instruction] = []
+
+    def emit(op: Any, args: tuple[int, ...], params: Mapping[str, Any], spec: Any) -> int:
+        instructions.append(Instruction(op, args, params, spec))
+        return len(inputs) + len(extras) + len(instructions) - 1
+
+    for node, args in zip(steps, pending, strict=True):
+        slots_in = tuple([numbers.get(a, a) for a in args])
+        if not node.flags & ~VARYING and node.op.mask == -1:  # type: ignore[union-attr]
+            # Made under `no_grad`, which must hold when the graph is differentiated later.
+            slots_in = tuple([
+                emit(detach, (slot,), {}, spec_of(p.outline)) if p and p.flags & ~(VARYING | ignored) else slot
+                for slot, p in zip(slots_in, node.inputs, strict=True)
+            ])  # fmt: skip
+        numbers[node] = emit(node.op, slots_in, node.params, spec_of(node.outline))
+    specs = tuple([spec_of(node.outline) for node in inputs] + [spec_of(extra) for extra in extras])
+    return Graph(specs, tuple(instructions), tuple([numbers.get(a, a) for a in results])), extras  # type: ignore[misc]

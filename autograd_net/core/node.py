@@ -1,0 +1,127 @@
+"""A node is a value and how it was made; a handle is a user's name for a node."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .op import Op
+
+Array: TypeAlias = Any  # an ndarray, a scalar or a Tensor: whatever NumPy calls accept
+Shape: TypeAlias = tuple[int, ...]
+
+NO_PARAMS: Mapping[str, Any] = {}
+
+# Ranks count down, so a min-heap gives the newest node first: children before their parents.
+next_rank = itertools.count(0, -1).__next__
+
+
+class Note(NamedTuple):
+    """What a person wants to know about a node. It plays no part in any result."""
+
+    name: str | None = None
+    line: str | None = None
+    scope: tuple[str, ...] = ()
+
+
+class Node:
+    """One value in a graph. It never changes, and it points at its inputs but never at its children.
+
+    `args` holds the values that the op saw; `inputs` holds the node of each, or None for a plain constant.
+    """
+
+    __slots__ = ("args", "flags", "inputs", "note", "op", "owner", "params", "rank", "value")
+
+    owner: Callable[[], Any]  # only on a parameter's node: a weak reference to the parameter
+
+    def __init__(
+        self,
+        value: Array,
+        flags: int = 0,
+        op: Op | None = None,
+        inputs: tuple[Node | None, ...] = (),
+        args: tuple[Array, ...] = (),
+        params: Mapping[str, Any] = NO_PARAMS,
+    ) -> None:
+        self.value = value
+        self.flags = flags
+        self.op = op
+        self.inputs = inputs
+        self.args = args
+        self.params = params
+        self.rank = next_rank()
+        self.note: Note | None = None
+
+    @property
+    def outline(self) -> Array:
+        """An array of the value's shape, dtype and layout. It is cheap to get, but may hold other numbers."""
+        return self.value
+
+    @property
+    def parameter(self) -> Any:
+        """The parameter whose value this node holds or once held, if any."""
+        return self.owner() if hasattr(self, "owner") else None
+
+    @property
+    def name(self) -> str | None:
+        return self.note.name if self.note else None
+
+    def annotate(self, **facts: Any) -> None:
+        self.note = (self.note or Note())._replace(**facts)
+
+
+class Handle:
+    """All that the engine knows of a Tensor: it has a node."""
+
+    __slots__ = ()
+
+    node: Node
+    wrap: ClassVar[Callable[[Node], Any]]  # makes a Tensor; set where Tensor is defined
+
+
+class Bundle(tuple[Any, ...]):
+    """The results of an op that has several, or their gradients, with None where none has arrived."""
+
+    __slots__ = ()
+
+    def __add__(self, other: Any) -> Bundle:
+        return Bundle(b if a is None else a if b is None else a + b for a, b in zip(self, other, strict=True))
+
+
+def shape_of(x: Array) -> Shape:
+    return getattr(x, "shape", ())
+
+
+def dtype_of(x: Array) -> np.dtype[Any]:
+    return x.dtype if hasattr(x, "dtype") else np.result_type(x)
+
+
+def value_of(x: Array) -> Array:
+    return x.node.value if isinstance(x, Handle) else x
+
+
+def flags_of(x: Array) -> int:
+    return x.node.flags if isinstance(x, Handle) else 0
+
+
+def blank(shape: Shape, dtype: Any) -> np.ndarray:
+    """Read-only zeros that take no memory."""
+    return np.ndarray(shape, dtype, bytes(16), 0, (0,) * len(shape))
+
+
+def ancestors(nodes: list[Node], since: int = 1) -> list[Node]:
+    """`nodes` and all that they were made from, oldest first, without looking behind a node older than `since`."""
+    found = set(nodes)
+    stack = list(found)
+    while stack:
+        node = stack.pop()
+        if node.rank < since:
+            for parent in node.inputs:
+                if parent is not None and parent not in found:
+                    found.add(parent)
+                    stack.append(parent)
+    return sorted(found, key=lambda node: -node.rank)

@@ -1,0 +1,161 @@
+"""The op record, and the one place where applying an op makes a node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .modes import VARYING, current_mode
+from .node import Array, Bundle, Handle, Node, Shape
+from .snapshots import snapshot
+
+Rule = Callable[..., Any]
+
+PRIMITIVES: dict[str, Op] = {}
+
+
+class Floats(NamedTuple):
+    """An operand of a test case: floats of this shape between these bounds."""
+
+    shape: Shape
+    low: float = -2.0
+    high: float = 2.0
+
+
+class Case:
+    """Valid operands and parameters of an op, from which its tests are generated.
+
+    `prepare` maps drawn operands into the op's domain, such as to a positive definite matrix.
+    """
+
+    def __init__(self, *operands: Any, prepare: Callable[..., Any] | None = None, **params: Any) -> None:
+        self.operands = operands
+        self.prepare = prepare
+        self.params = params
+
+
+class Op:
+    """Everything that the engine knows about one primitive. Arrays are positional; static parameters are keywords.
+
+    forward     `forward(*args, **params)` on plain arrays. Several results come as a Bundle.
+    rules       `rule(g, out, *args, **params)` for each input: its share of the gradient `g` at the result, or None.
+                Written in NumPy calls, so that it runs on arrays and, for higher derivatives and `jit`, on Tensors.
+                The walk undoes broadcasting and casts.
+    joint_rule  In place of `rules`, where the inputs share work or vary in number:
+                `joint_rule(wanted, g, out, *args, **params)` gives all the shares. With neither, the op is flat.
+    batch       `batch(op, batched, *args, **params)` applies the op where the marked args have a new first axis.
+    native      `native(lowering, result, *operands, **params)` describes it to the compiler; see `native.py`.
+    keeps_nan   A NaN in an input reaches the result unless its element is dropped altogether.
+    cases       The test domain. Giving one lists the op in PRIMITIVES.
+    """
+
+    sparse = False  # touches only a part of its first input; see `drafts.py`
+
+    def __init__(
+        self,
+        name: str,
+        forward: Callable[..., Array],
+        rules: Sequence[Rule | None] = (),
+        *,
+        joint_rule: Rule | None = None,
+        batch: Rule | None = None,
+        native: Rule | None = None,
+        keeps_nan: bool = False,
+        cases: Sequence[Case] = (),
+    ) -> None:
+        self.name = name
+        self.forward = forward
+        self.rules = tuple(rules)
+        self.joint_rule = joint_rule
+        self.batch = batch
+        self.native = native
+        self.keeps_nan = keeps_nan
+        self.cases = tuple(cases)
+        self.mask = -1 if rules or joint_rule else VARYING
+        self.absorbing = self  # the form that it takes inside a derivative rule
+        self.relaxed = self  # the way back from that form
+        if cases:
+            PRIMITIVES[name] = self
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def absorbs_as(self, op: Op) -> None:
+        self.absorbing, op.relaxed = op, self
+
+    def __call__(self, *operands: Array, **params: Any) -> Array:
+        for operand in operands:
+            if isinstance(operand, Handle):
+                node = self.apply(operands, params)
+                return Handle.wrap(node) if type(node) is not Node or type(node.value) is not Bundle else unbundle(node)
+        return self.forward(*operands, **params)
+
+    def apply(self, operands: Sequence[Array], params: Mapping[str, Any]) -> Node:
+        flags = 0
+        inputs: list[Node | None] = []
+        args = []
+        for operand in operands:
+            if isinstance(operand, Handle):
+                node = operand.node
+                flags |= node.flags
+                inputs.append(node)
+                args.append(node.value)
+            else:
+                inputs.append(None)
+                args.append(snapshot(operand) if type(operand) is np.ndarray else operand)
+        mode = current_mode()
+        op = self.absorbing if mode.absorbing else self
+        value = op.forward(*args, **params)
+        flags &= mode.mask & op.mask
+        if not flags:
+            return Node(value)
+        node = Node(value, flags, op, tuple(inputs), tuple(args), params)
+        if mode.observer:
+            mode.observer(node)
+        return node
+
+
+def _pick_rule(g: Array, out: Array, bundle: Any, *, position: int, count: int) -> Bundle:
+    return Bundle(g if k == position else None for k in range(count))
+
+
+def _pick(bundle: Bundle, *, position: int, count: int) -> Array:
+    return bundle[position]
+
+
+def _pick_native(lowering: Any, result: Any, bundle: Any, **params: int) -> Any:
+    return _pick(bundle, **params)
+
+
+pick = Op("pick", _pick, [_pick_rule], native=_pick_native, keeps_nan=True)
+
+
+def unbundle(node: Node) -> Bundle:
+    """A handle on each result of an op that has several."""
+    whole, count = Handle.wrap(node), len(node.value)
+    parts = [pick.apply((whole,), {"position": k, "count": count}) for k in range(count)]
+    for part in parts:
+        if part.value.dtype.kind != "f":
+            part.flags &= VARYING
+    return Bundle(map(Handle.wrap, parts))
+
+
+def _same(x: Array) -> Array:
+    return x
+
+
+def _passing_op(name: str, rules: Sequence[Rule]) -> Op:
+    return Op(
+        name,
+        _same,
+        rules,
+        batch=lambda op, batched, x: op(x),
+        native=lambda lowering, result, x: x,
+        keeps_nan=True,
+    )
+
+
+identity = _passing_op("identity", [lambda g, out, x: g])
+detach = _passing_op("stop_gradient", [])

@@ -1,0 +1,152 @@
+"""The one law: the gradient at a node is the sum, over its children, of what each child's rule hands back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
+from typing import Any
+
+import numpy as np
+
+from .drafts import Patch
+from .modes import current_mode, recorded
+from .node import Array, Bundle, Handle, Node, blank, dtype_of, flags_of, shape_of, value_of
+from .op import Rule, unbundle
+
+Seeds = Sequence[tuple[Node, Array]]
+Watcher = Callable[[Node, int, Array], None]  # sees (child, position of the input, term)
+
+
+def gradients(seeds: Seeds, bit: int, *, floor: int = 1, keep: int = 0) -> dict[Node, Array]:
+    """The gradient at each leaf that carries `bit`. A node of rank `floor` or older counts as a leaf.
+
+    Where the gradients depend on one of the flags in `keep`, the rules run on Tensors and are recorded. Otherwise
+    they run on plain arrays, and once more with absorbing zeros only if that gave a NaN.
+    """
+    if keep and any(recorded(node.flags | flags_of(g)) & keep for node, g in seeds):
+        return absorbing_walk(seeds, bit, floor, keep)
+    seeds = [(node, value_of(g)) for node, g in seeds]
+    with np.errstate(all="ignore"), current_mode().but(absorbing=False):
+        found = _walk(seeds, bit, floor, False, None)
+    if any(np.isnan(g).any() if g.ndim else g != g for g in found.values()):
+        found = {node: value_of(g) for node, g in absorbing_walk(seeds, bit, floor, 0).items()}
+    return found
+
+
+def absorbing_walk(seeds: Seeds, bit: int, floor: int, keep: int, watch: Watcher | None = None) -> dict[Node, Array]:
+    mode = current_mode()
+    with np.errstate(all="ignore"), mode.but(mask=mode.mask & keep, absorbing=True):
+        return _walk([(node, _lift(g)) for node, g in seeds], bit, floor, True, watch)
+
+
+def _walk(seeds: Seeds, bit: int, floor: int, lifted: bool, watch: Watcher | None) -> dict[Node, Array]:
+    pending: dict[int, list[Any]] = {}  # rank -> [node, sum so far, whether that sum is ours to overwrite]
+    for node, g in seeds:
+        if node.flags & bit:
+            pending[node.rank] = [node, pending[node.rank][1] + g if node.rank in pending else g, False]
+    queue = sorted(pending)
+    found = {}
+    while queue:
+        rank = heappop(queue)
+        node, g, owned = pending.pop(rank)
+        op = node.op
+        if op is None or rank >= floor:
+            if type(g) is not Bundle:
+                found[node] = g
+            continue
+        rules: Any = op.rules
+        params, args = node.params, node.args
+        out = None if op.sparse else node.value
+        if lifted or not rules:
+            rules, out, args = _prepare(node, g, out, bit, lifted)
+        position = -1
+        for parent in node.inputs:
+            position += 1
+            if parent is None or not parent.flags & bit or (rule := rules[position]) is None:
+                continue
+            term = rule(g, out, *args, **params) if params else rule(g, out, *args)
+            like, kind, ours = node.args[position], type(term), False
+            entry = pending.get(parent.rank)
+            if kind is not type(like) or (
+                kind is np.ndarray and (term.shape != like.shape or term.dtype != like.dtype)
+            ):
+                if term is None:
+                    continue
+                if kind is not Patch:
+                    term = _conform(term, like, lifted)
+                elif watch or term.base is not None:
+                    term, ours = _patched(term, term.base, owned, like, lifted)
+                else:
+                    term, ours = _patched(term, entry and entry[1], bool(entry and entry[2]), like, lifted)
+                    if entry:
+                        entry[1:] = term, ours
+                        continue
+            if watch:
+                watch(node, position, term)
+            if entry is None:
+                pending[parent.rank] = [parent, term, ours]
+                heappush(queue, parent.rank)
+            elif entry[2]:
+                entry[1] += term
+            else:
+                total = entry[1] = entry[1] + term
+                entry[2] = type(total) is np.ndarray
+    return found
+
+
+def _prepare(node: Node, g: Array, out: Array, bit: int, lifted: bool) -> tuple[Sequence[Any], Array, Sequence[Array]]:
+    """The rules of a node, one an input, and the result and arguments to call them with."""
+    assert node.op is not None
+    args: Sequence[Array] = node.args
+    if lifted:
+        out = unbundle(node) if type(out) is Bundle else Handle.wrap(node)
+        args = [
+            Handle.wrap(parent) if parent else _lift(arg) if type(arg) is np.ndarray else arg
+            for parent, arg in zip(node.inputs, args, strict=True)
+        ]
+    if node.op.joint_rule is None:
+        return node.op.rules, out, args
+    wanted = tuple(parent is not None and bool(parent.flags & bit) for parent in node.inputs)
+    return [_giving(term) for term in node.op.joint_rule(wanted, g, out, *args, **node.params)], None, ()
+
+
+def _giving(term: Array) -> Rule:
+    return lambda *args, **params: term
+
+
+def _lift(x: Array) -> Array:
+    return x if isinstance(x, Handle) else Handle.wrap(Node(x))
+
+
+def _conform(term: Array, like: Array, lifted: bool) -> Array:
+    """Undo broadcasting and casting: give `term` the shape and dtype of the input that it belongs to."""
+    if type(term) is Bundle:
+        return term
+    if not hasattr(term, "dtype"):
+        term = np.asarray(term)
+    if lifted:
+        term = _lift(term)
+    shape, dtype = shape_of(like), dtype_of(like)
+    if term.shape != shape:
+        full = np.broadcast_shapes(term.shape, shape) if term.ndim < len(shape) else term.shape
+        extra = len(full) - len(shape)
+        axes = tuple(k for k, n in enumerate(full) if k < extra or (n != 1 and shape[k - extra] == 1))
+        if axes:
+            term = (term if full == term.shape else np.broadcast_to(term, full)).sum(axes, keepdims=True)
+            term = term.reshape(term.shape[extra:])
+        if term.shape != shape:
+            term = np.broadcast_to(term, shape)
+    return term if term.dtype == dtype else term.astype(dtype)
+
+
+def _patched(patch: Patch, base: Array, owned: bool, like: Array, lifted: bool) -> tuple[Array, bool]:
+    """`base` (None for zeros) with the patch written to it, and whether the result is ours to overwrite."""
+    if patch.write is None:
+        return base, owned
+    if lifted:
+        zeros = blank(shape_of(like), dtype_of(like))
+        return patch.write(_lift(zeros) if base is None else base, *patch.operands, **patch.params), False
+    if not owned:
+        base = np.zeros(shape_of(like), dtype_of(like)) if base is None else np.array(base, order="C")
+    patch.write.store(base, patch.write.key(*patch.operands[1:], **patch.params), patch.operands[0])
+    return base, True

@@ -1,0 +1,165 @@
+"""Arithmetic, powers and casts."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import Spec
+from ..core.native import Lanes, Lowering, Operand
+from ..core.node import Array
+from ..core.op import Case, Floats, Op
+from .pointwise import ANY, POSITIVE, batch_aligned, cases_over, libm, pointwise
+
+# Python's operators, because on scalars they are ten times as fast as the ufuncs.
+add = pointwise(
+    "add",
+    operator.add,
+    lambda g, out, x, y: g,
+    lambda g, out, x, y: g,
+    formula=operator.add,
+    kinds="fi",
+    keeps_nan=True,
+)
+subtract = pointwise(
+    "subtract",
+    operator.sub,
+    lambda g, out, x, y: g,
+    lambda g, out, x, y: -g,
+    formula=operator.sub,
+    kinds="fi",
+    keeps_nan=True,
+)
+negative = pointwise("negative", operator.neg, lambda g, out, x: -g, formula=operator.neg, kinds="fi", keeps_nan=True)
+
+_PRODUCT_RULES = (lambda g, out, x, y: g * y, lambda g, out, x, y: g * x)
+_QUOTIENT_RULES = (lambda g, out, x, y: g / y, lambda g, out, x, y: -(g / y) * out)
+
+multiply = pointwise("multiply", operator.mul, *_PRODUCT_RULES, formula=operator.mul, kinds="fi", keeps_nan=True)
+divide = pointwise(
+    "divide", operator.truediv, *_QUOTIENT_RULES, formula=operator.truediv, over=[ANY, POSITIVE], keeps_nan=True
+)
+
+
+def has_nan(x: Array) -> bool:
+    return bool(np.isnan(x).any())
+
+
+def _absorbing_product(x: Array, y: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        product = x * y
+    return np.where((x == 0) | (y == 0), 0, product) if has_nan(product) else product
+
+
+def _absorbing_quotient(x: Array, y: Array) -> Array:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        quotient = np.divide(x, y)
+    return np.where((x == 0) | np.isinf(y), 0, quotient) if has_nan(quotient) else quotient
+
+
+def absorbing_product_formula(x: Lanes, y: Lanes) -> Lanes:
+    return (x.equals(0) | y.equals(0)).select(0, x * y)
+
+
+multiply.absorbs_as(
+    pointwise("absorbing_multiply", _absorbing_product, *_PRODUCT_RULES, formula=absorbing_product_formula, kinds="fi")
+)
+divide.absorbs_as(
+    pointwise(
+        "absorbing_divide",
+        _absorbing_quotient,
+        *_QUOTIENT_RULES,
+        formula=lambda x, y: (x.equals(0) | abs(y).equals(np.inf)).select(0, x / y),
+        over=[ANY, POSITIVE],
+    )
+)
+
+square = pointwise(
+    "square", np.square, lambda g, out, x: g * (x + x), formula=lambda x: x * x, kinds="fi", keeps_nan=True
+)
+sqrt = pointwise(
+    "sqrt", np.sqrt, lambda g, out, x: g / (out + out), formula=libm("sqrt"), over=[POSITIVE], keeps_nan=True
+)
+cbrt = pointwise("cbrt", np.cbrt, lambda g, out, x: g / (3 * out * out), formula=libm("cbrt"), over=[POSITIVE])
+power = pointwise(
+    "power",
+    np.power,
+    lambda g, out, x, y: g * (y * x ** (y - 1.0)),
+    lambda g, out, x, y: g * (out * np.log(x)),
+    formula=libm("pow"),
+    over=[POSITIVE, ANY],
+)
+
+
+def _fixed_power_rule(g: Array, out: Array, x: Array, *, exponent: float) -> Array:
+    return g * (exponent * x ** (exponent - 1)) if exponent else None
+
+
+def _fixed_power_formula(x: Lanes, *, exponent: float) -> Lanes:
+    whole, fraction = divmod(abs(exponent), 1)
+    if whole > 32 or fraction not in (0, 0.5):
+        return x.call("pow", x.constant(exponent))
+    # The reciprocal comes first, or x**-2 would overflow on the way to a tiny result.
+    base = 1 / x if exponent < 0 else x
+    result = x.constant(1)
+    if fraction:
+        root = x.call("sqrt")
+        result = 1 / root if exponent < 0 else root
+    for bit in reversed(f"{int(whole):b}"):
+        result = result * base if bit == "1" else result
+        base = base * base
+    return result
+
+
+fixed_power = pointwise(
+    "fixed_power",
+    lambda x, *, exponent: x**exponent,
+    _fixed_power_rule,
+    formula=_fixed_power_formula,
+    cases=[*cases_over(ANY, exponent=3), *(Case(Floats((3,), *POSITIVE), exponent=e) for e in (-2, 1.5, -0.5, 0.3))],
+)
+
+remainder = pointwise(
+    "remainder",
+    np.remainder,
+    lambda g, out, x, y: g,
+    lambda g, out, x, y: -g * np.floor_divide(x, y),
+    over=[ANY, POSITIVE],
+)
+fmod = pointwise(
+    "fmod",
+    np.fmod,
+    lambda g, out, x, y: g,
+    lambda g, out, x, y: -g * np.rint((x - out) / y),
+    formula=libm("fmod"),
+    over=[ANY, POSITIVE],
+)
+ldexp = pointwise(
+    "ldexp", np.ldexp, lambda g, out, x, n: np.ldexp(g, n), None, cases=[Case(Floats((3,)), np.array([-1, 0, 3]))]
+)
+
+
+def _unchanged(x: Lanes) -> Lanes:
+    return x
+
+
+def _cast_native(lowering: Lowering, result: Spec, x: Operand, *, dtype: Any) -> Operand:
+    return lowering.map(_unchanged, result, x)
+
+
+def _cast(x: Array, *, dtype: Any) -> Array:
+    return np.asarray(x).astype(dtype)[()]
+
+
+cast = Op(
+    "cast",
+    _cast,
+    [lambda g, out, x, *, dtype: g],
+    batch=batch_aligned,
+    native=_cast_native,
+    keeps_nan=True,
+    cases=cases_over(ANY, dtype=np.dtype(float)),
+)
+cast_discrete = Op(
+    "cast_discrete", _cast, batch=batch_aligned, native=_cast_native, cases=cases_over(ANY, dtype=np.dtype(int))
+)

@@ -1,0 +1,168 @@
+"""Reading, writing and adding at an index: a basic `key`, or integer arrays on consecutive axes from `axis`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.drafts import Patch, Read, Write
+from ..core.node import Array, Shape, shape_of
+from ..core.op import Case, Floats, Op
+from .pointwise import aligned
+from .shapes import all_batched, broadcast
+
+_ALL = slice(None)
+
+
+def _basic_key(*, key: Any) -> Any:
+    return key
+
+
+def _array_key(*indices: Array, axis: int) -> Any:
+    return (_ALL,) * axis + indices
+
+
+def _assign(buffer: np.ndarray, key: Any, values: Array) -> None:
+    buffer[key] = values
+
+
+def _add_once(buffer: np.ndarray, key: Any, values: Array) -> None:
+    buffer[key] += values
+
+
+def _add_repeats(buffer: np.ndarray, key: Any, values: Array) -> None:
+    if buffer.ndim > 1 and buffer.flags.c_contiguous and buffer.size < 8 * np.size(values):
+        # `add.at` is many times as fast on one flat index.
+        positions = np.arange(buffer.size).reshape(buffer.shape)[key]
+        np.add.at(buffer.reshape(-1), positions.ravel(), np.broadcast_to(values, positions.shape).ravel())
+    else:
+        np.add.at(buffer, key, values)
+
+
+def _own(part: Array) -> Array:
+    """A part of the gradient that stays as it is when the walk goes on to overwrite the whole."""
+    return part.copy() if type(part) is np.ndarray else part
+
+
+def _set_slice_rule(wanted: Sequence[bool], g: Array, out: Array, x: Array, values: Array, *, key: Any) -> list[Any]:
+    return [Patch(set_slice, (0,), {"key": key}, g), _own(get_slice(g, key=key)) if wanted[1] else None]
+
+
+def _add_slice_rule(wanted: Sequence[bool], g: Array, out: Array, x: Array, values: Array, *, key: Any) -> list[Any]:
+    return [Patch(None, (), {}, g), _own(get_slice(g, key=key)) if wanted[1] else None]
+
+
+def _batch_slice_write(op: Op, batched: Sequence[bool], x: Array, values: Array, *, key: Any) -> Array:
+    x = all_batched(batched, [x, values])[0]
+    rank = np.broadcast_to(False, x.shape[1:])[key].ndim
+    return op(x, *aligned(batched[1:], [values], rank), key=(_ALL, *key))
+
+
+def _slice_write(name: str, store: Any, rule: Any) -> Write:
+    return Write(
+        name,
+        _basic_key,
+        store,
+        joint_rule=rule,
+        batch=_batch_slice_write,
+        native=lambda lowering, result, x, values, *, key: lowering.put_slice(x, values, key, store is _add_once),
+        keeps_nan=True,
+        cases=[
+            Case(Floats((3, 2)), Floats((2,)), key=(slice(None, None, -2),)),
+            Case(Floats((3,)), Floats(()), key=(1,)),
+        ],
+    )
+
+
+set_slice = _slice_write("set_slice", _assign, _set_slice_rule)
+add_slice = _slice_write("add_slice", _add_once, _add_slice_rule)
+get_slice = Read(
+    "slice",
+    _basic_key,
+    rules=[lambda g, out, x, *, key: Patch(add_slice, (g,), {"key": key})],
+    batch=lambda op, batched, x, *, key: op(x, key=(_ALL, *key)),
+    native=lambda lowering, result, x, *, key: lowering.view(x, lambda a: a[key if ... in key else (*key, ...)]),
+    keeps_nan=True,
+    cases=[Case(Floats((3, 2)), key=(slice(None, None, -2), None, 1)), Case(Floats((3,)), key=(-1,))],
+)
+
+
+def _last_occurrence(*indices: Array, lengths: Shape) -> np.ndarray:
+    flat = np.ravel_multi_index(np.broadcast_arrays(*indices), lengths, mode="wrap")
+    survives = np.zeros(flat.size, bool)
+    survives[flat.size - 1 - np.unique(flat.ravel()[::-1], return_index=True)[1]] = True
+    return survives.reshape(flat.shape)
+
+
+last_occurrence = Op("last_occurrence", _last_occurrence)
+
+
+def _put_rule(
+    wanted: Sequence[bool], g: Array, out: Array, x: Array, values: Array, *at: Array, axis: int
+) -> list[Any]:
+    share = _own(take(g, *at, axis=axis)) if wanted[1] else None
+    if wanted[1] and any(math.prod(shape_of(index)) > 1 for index in at):  # of repeats, NumPy keeps the last
+        survives = last_occurrence(*at, lengths=x.shape[axis : axis + len(at)])
+        share = np.where(survives.reshape(survives.shape + (1,) * (x.ndim - axis - len(at))), share, 0)
+    return [Patch(put, (0, *at), {"axis": axis}, g), share, *[None] * len(at)]
+
+
+def _put_add_rule(wanted: Sequence[bool], g: Array, out: Array, x: Array, values: Array, *at: Array, axis: int) -> Any:
+    return [Patch(None, (), {}, g), _own(take(g, *at, axis=axis)) if wanted[1] else None, *[None] * len(at)]
+
+
+def _with_example_index(batched: Sequence[bool], indices: Sequence[Array]) -> list[Array]:
+    size = indices[list(batched).index(True)].shape[0]
+    return aligned([True, *batched], [np.arange(size), *indices])
+
+
+def _batch_take(op: Op, batched: Sequence[bool], x: Array, *at: Array, axis: int) -> Array:
+    if not any(batched[1:]):
+        return op(x, *at, axis=axis + 1)
+    example, *indices = _with_example_index(batched[1:], at)
+    taken = op(np.moveaxis(x, 0, axis), example, *indices, axis=axis) if batched[0] else op(x, *indices, axis=axis)
+    return np.moveaxis(taken, axis, 0)
+
+
+def _batch_put(op: Op, batched: Sequence[bool], x: Array, values: Array, *at: Array, axis: int) -> Array:
+    x, values = all_batched(batched, [x, values, *at])[:2]
+    index_shape = np.broadcast_shapes(*(shape_of(index)[b:] for b, index in zip(batched[2:], at, strict=True)))
+    shape = x.shape[: axis + 1] + index_shape + x.shape[axis + 1 + len(at) :]
+    values = broadcast(*aligned([True], [values], len(shape) - 1), shape=shape)
+    if not any(batched[2:]):
+        return op(x, values, *at, axis=axis + 1)
+    indices = _with_example_index(batched[2:], at)
+    return np.moveaxis(op(np.moveaxis(x, 0, axis), np.moveaxis(values, 0, axis), *indices, axis=axis), axis, 0)
+
+
+_REPEATS = np.array([2, 0, -1])
+
+
+def _array_write(name: str, store: Any, rule: Any) -> Write:
+    return Write(
+        name,
+        _array_key,
+        store,
+        joint_rule=rule,
+        batch=_batch_put,
+        native=lambda lowering, result, x, values, *at, axis: lowering.put(x, values, at, axis, store is _add_repeats),
+        keeps_nan=True,
+        cases=[
+            Case(Floats((2, 3)), Floats((2, 3)), _REPEATS, axis=1),
+            Case(Floats((3, 2)), Floats(()), _REPEATS, np.array([1]), axis=0),
+        ],
+    )
+
+
+put = _array_write("put", _assign, _put_rule)
+put_add = _array_write("put_add", _add_repeats, _put_add_rule)
+take = Read(
+    "take",
+    _array_key,
+    joint_rule=lambda wanted, g, out, x, *at, axis: [Patch(put_add, (g, *at), {"axis": axis}), *[None] * len(at)],
+    batch=_batch_take,
+    native=lambda lowering, result, x, *at, axis: lowering.take(result, x, at, axis),
+    keeps_nan=True,
+    cases=[Case(Floats((2, 3)), _REPEATS, axis=1), Case(Floats((3, 2)), _REPEATS, np.array([[1], [0]]), axis=0)],
+)

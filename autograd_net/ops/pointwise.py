@@ -1,0 +1,78 @@
+"""What all elementwise ops share, so that each is a line of a calculus table."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import Spec
+from ..core.native import Formula, Lowering, Operand
+from ..core.node import Array, shape_of
+from ..core.op import Case, Floats, Op, Rule
+
+Interval = tuple[float, float]
+
+ANY: Interval = (-3.0, 3.0)
+POSITIVE: Interval = (0.2, 3.0)
+INSIDE_ONE: Interval = (-0.9, 0.9)
+
+
+def aligned(batched: Sequence[bool], args: Sequence[Array], rank: int = 0) -> list[Array]:
+    """Batched args with axes inserted after the first, so that it lies in front of all that they broadcast to."""
+    rank = max(rank, *(len(shape_of(x)) - b for b, x in zip(batched, args, strict=True)))
+    return [
+        x.reshape(x.shape[:1] + (1,) * (rank + 1 - x.ndim) + x.shape[1:]) if b else x
+        for b, x in zip(batched, args, strict=True)
+    ]
+
+
+def batch_aligned(op: Op, batched: Sequence[bool], *args: Array, **params: Any) -> Array:
+    return op(*aligned(batched, args), **params)
+
+
+def common_dtype(operands: Sequence[Operand]) -> np.dtype[Any]:
+    return np.result_type(*(x.dtype.type(0).item() if x.weak else x.dtype for x in operands))
+
+
+def libm(function: str) -> Formula:
+    return lambda x, *others: x.call(function, *others)
+
+
+def cases_over(*domains: Interval, **params: Any) -> list[Case]:
+    shapes = [[(3,)], [()]] if len(domains) == 1 else [[(3,), (3,)], [(2, 1), (3,)], [(), (2,)], [(2, 2), ()]]
+    return [Case(*(Floats(s, *d) for s, d in zip(row, domains, strict=True)), **params) for row in shapes]
+
+
+def pointwise(
+    name: str,
+    forward: Callable[..., Array],
+    *rules: Rule | None,
+    formula: Formula | None = None,
+    kinds: str = "f",
+    over: Sequence[Interval] = (),
+    keeps_nan: bool = False,
+    cases: Sequence[Case] = (),
+) -> Op:
+    """An elementwise op. `formula` is its native form for dtypes of these `kinds`; `over` is each input's domain."""
+
+    @cache
+    def bound(*params: tuple[str, Any]) -> Formula:
+        assert formula is not None
+        return partial(formula, **dict(params)) if params else formula
+
+    def native(lowering: Lowering, result: Spec, *operands: Operand, **params: Any) -> Operand | None:
+        dtype = common_dtype(operands) if result.dtype == bool else result.dtype
+        if dtype.kind not in kinds:
+            return None
+        return lowering.map(bound(*params.items()), result, *operands, dtypes=[dtype] * len(operands))
+
+    return Op(
+        name,
+        forward,
+        rules,
+        batch=batch_aligned,
+        native=native if formula else None,
+        keeps_nan=keeps_nan,
+        cases=cases or cases_over(*(over or [ANY] * (len(rules) or getattr(forward, "nin", 1)))),
+    )

@@ -1,0 +1,145 @@
+"""Folding and scanning along axes. `axes` is a sorted tuple with no negative entry."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import Spec
+from ..core.native import Formula, Lowering, Operand
+from ..core.node import Array, Shape
+from ..core.op import Case, Floats, Op, Rule, detach
+from .arithmetic import sqrt, square
+from .piecewise import larger, smaller
+from .shapes import broadcast
+
+_CASES = [
+    Case(Floats((2, 3)), axes=(1,), keepdims=False),
+    Case(Floats((2, 1, 2)), axes=(0, 2), keepdims=True),
+    Case(Floats((3,)), axes=(0,), keepdims=False),
+]
+
+
+def _kept(reduced: Array, x: Array, axes: Shape) -> Array:
+    """A reduced array in a shape that broadcasts against `x`."""
+    if reduced.ndim == 0 or reduced.ndim == x.ndim:
+        return reduced
+    return reduced.reshape(tuple([1 if k in axes else n for k, n in enumerate(x.shape)]))
+
+
+def _batch_reduction(op: Op, batched: Sequence[bool], x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    return op(x, axes=tuple(k + 1 for k in axes), keepdims=keepdims)
+
+
+def _reduction(name: str, ufunc: np.ufunc, rule: Rule, combine: Formula, start: float) -> Op:
+    return Op(
+        name,
+        lambda x, *, axes, keepdims: ufunc.reduce(x, axes, None, None, keepdims),
+        [rule],
+        batch=_batch_reduction,
+        native=lambda lowering, result, x, *, axes, keepdims: lowering.reduce(combine, start, result, x, axes),
+        keeps_nan=True,
+        cases=_CASES,
+    )
+
+
+def _sum_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    return broadcast(_kept(g, x, axes), shape=x.shape)
+
+
+def _extreme_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    chosen = ((x == _kept(out, x, axes)) | (x != x)).astype(g.dtype)
+    return _kept(g, x, axes) / chosen.sum(axes, keepdims=True) * chosen
+
+
+def _products_before(x: Array) -> Array:
+    return np.cumprod(np.concatenate([np.ones((*x.shape[:-1], 1), x.dtype), x], -1)[..., :-1], -1)
+
+
+def _prod_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    # The product of the others, without dividing: there may be zeros.
+    last = tuple(range(-len(axes), 0))
+    moved = np.moveaxis(x, axes, last)
+    rows = moved.reshape((*moved.shape[: x.ndim - len(axes)], math.prod(x.shape[k] for k in axes)))
+    others = _products_before(rows) * _products_before(rows[..., ::-1])[..., ::-1]
+    return _kept(g, x, axes) * np.moveaxis(others.reshape(moved.shape), last, axes)
+
+
+total = _reduction("sum", np.add, _sum_rule, operator.add, 0)
+product = _reduction("prod", np.multiply, _prod_rule, operator.mul, 1)
+greatest = _reduction("max", np.maximum, _extreme_rule, larger, -np.inf)
+least = _reduction("min", np.minimum, _extreme_rule, smaller, np.inf)
+
+
+def _length_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    # Scaled first: the direction is representable even where the squares are not.
+    scaled = x / detach(abs(x).max(axes, keepdims=True)) if x.size else x
+    return _kept(g, x, axes) / length(scaled, axes=axes, keepdims=True) * scaled
+
+
+def _length_native(lowering: Lowering, result: Spec, x: Operand, **params: Any) -> Operand:
+    natives: list[Any] = [square.native, total.native, sqrt.native]
+    squares = natives[0](lowering, Spec(x.shape, result.dtype), x)
+    return natives[2](lowering, result, natives[1](lowering, result, squares, **params))
+
+
+length: Op = Op(
+    "norm",
+    lambda x, *, axes, keepdims: np.sqrt(np.add.reduce(x * x, axes, keepdims=keepdims)),
+    [_length_rule],
+    batch=_batch_reduction,
+    native=_length_native,
+    cases=[Case(Floats(case.operands[0].shape, 0.2, 2), **case.params) for case in _CASES],
+)
+
+
+def along_axis(name: str, function: Callable[..., Array], *rules: Rule) -> Op:
+    return Op(
+        name,
+        function,
+        rules,
+        batch=lambda op, batched, x, *, axis, **options: op(x, axis=axis + 1, **options),
+        cases=[Case(Floats((2, 3)), axis=0), Case(Floats((5,)), axis=0)],
+    )
+
+
+def _cumprod_rule(g: Array, out: Array, x: Array, *, axis: int) -> Array:
+    # The share of x[i] is (x[0] ... x[i-1]) s[i], where s[i] = g[i] + x[i+1] s[i+1]. Solved by doubling, not dividing.
+    x, sums = np.moveaxis(x, axis, -1), np.moveaxis(g, axis, -1)
+    links, reach = x[..., 1:], 1
+    while reach < x.shape[-1]:
+        sums = np.concatenate([sums[..., :-reach] + links * sums[..., reach:], sums[..., -reach:]], -1)
+        links, reach = links[..., :-reach] * links[..., reach:], 2 * reach
+    return np.moveaxis(_products_before(x) * sums, -1, axis)
+
+
+cumsum = along_axis("cumsum", np.cumsum, lambda g, out, x, *, axis: np.flip(np.cumsum(np.flip(g, axis), axis), axis))
+cumprod = along_axis("cumprod", np.cumprod, _cumprod_rule)
+argmax = along_axis("argmax", np.argmax)
+argmin = along_axis("argmin", np.argmin)
+argsort = along_axis("argsort", np.argsort)
+argpartition = Op("argpartition", np.argpartition, batch=argsort.batch)
+
+
+def _shifted(x: Array, axes: Shape) -> tuple[Array, Array]:
+    peak = x.max(axes, keepdims=True)
+    peak = detach(np.where(np.isfinite(peak), peak, 0))
+    return x - peak, peak
+
+
+def logsumexp_over(x: Array, axes: Shape) -> Array:
+    """With the reduced axes kept. The shift is a constant, because the result does not depend on it."""
+    shifted, peak = _shifted(x, axes)
+    return np.log(np.exp(shifted).sum(axes, keepdims=True)) + peak
+
+
+def log_softmax_over(x: Array, axes: Shape) -> Array:
+    shifted, _ = _shifted(x, axes)
+    return shifted - np.log(np.exp(shifted).sum(axes, keepdims=True))
+
+
+def softmax_over(x: Array, axes: Shape) -> Array:
+    powers = np.exp(_shifted(x, axes)[0])
+    return powers / powers.sum(axes, keepdims=True)

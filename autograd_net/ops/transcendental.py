@@ -1,0 +1,168 @@
+"""Exponentials, logarithms, and the circular and hyperbolic functions.
+
+The rules are arranged so that they neither overflow nor cancel where the derivative itself is representable.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..core.native import Lanes
+from ..core.node import Array
+from ..core.op import Op, Rule
+from .pointwise import ANY, INSIDE_ONE, POSITIVE, Interval, cases_over, libm, pointwise
+
+_LN2, _LN10 = math.log(2), math.log(10)
+
+
+def _ufunc(ufunc: np.ufunc, *rules: Rule, over: Sequence[Interval] = ()) -> Op:
+    return pointwise(ufunc.__name__, ufunc, *rules, formula=libm(ufunc.__name__.replace("arc", "a")), over=over)
+
+
+def _tanh_rule(g: Array, out: Array, x: Array) -> Array:
+    return g * sech_squared(x)  # 1 - out**2 would lose the tails
+
+
+def _sech_squared(x: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.square(1 / np.cosh(x))
+
+
+def _sech_squared_formula(x: Lanes) -> Lanes:
+    e = (-2 * abs(x)).call("exp")
+    return 4 * e / ((1 + e) * (1 + e))
+
+
+def _over_squared_length(g: Array, side: Array, x: Array, y: Array) -> Array:
+    length = np.hypot(x, y)
+    return g * (side / length / length)
+
+
+exp = _ufunc(np.exp, lambda g, out, x: g * out)
+exp2 = _ufunc(np.exp2, lambda g, out, x: g * (out * _LN2))
+expm1 = _ufunc(np.expm1, lambda g, out, x: g * np.exp(x))
+log = _ufunc(np.log, lambda g, out, x: g / x, over=[POSITIVE])
+log2 = _ufunc(np.log2, lambda g, out, x: g / _LN2 / x, over=[POSITIVE])
+log10 = _ufunc(np.log10, lambda g, out, x: g / _LN10 / x, over=[POSITIVE])
+log1p = _ufunc(np.log1p, lambda g, out, x: g / (1 + x), over=[(-0.8, 3)])
+sin = _ufunc(np.sin, lambda g, out, x: g * np.cos(x))
+cos = _ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
+tan = _ufunc(np.tan, lambda g, out, x: g * (1 + out * out), over=[(-1.3, 1.3)])
+arcsin = _ufunc(np.arcsin, lambda g, out, x: g / np.sqrt(one_minus_square(x)), over=[INSIDE_ONE])
+arccos = _ufunc(np.arccos, lambda g, out, x: -g / np.sqrt(one_minus_square(x)), over=[INSIDE_ONE])
+arctan = _ufunc(np.arctan, lambda g, out, x: g / (1 + x * x))
+sinh = _ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
+cosh = _ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
+tanh = _ufunc(np.tanh, _tanh_rule)
+arcsinh = _ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
+arccosh = _ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)), over=[(1.2, 4)])
+arctanh = _ufunc(np.arctanh, lambda g, out, x: g / one_minus_square(x), over=[INSIDE_ONE])
+hypot = _ufunc(np.hypot, lambda g, out, x, y: g * (x / out), lambda g, out, x, y: g * (y / out), over=[ANY, POSITIVE])
+arctan2 = _ufunc(
+    np.arctan2,
+    lambda g, out, y, x: _over_squared_length(g, x, x, y),
+    lambda g, out, y, x: _over_squared_length(g, -y, x, y),
+    over=[POSITIVE, ANY],
+)
+
+# Ops of their own, because the derivative of the accurate form would cancel or overflow.
+one_minus_square = pointwise(
+    "one_minus_square",
+    lambda x: (1 - x) * (1 + x),
+    lambda g, out, x: g * (-2 * x),
+    formula=lambda x: (1 - x) * (1 + x),
+)
+sech_squared = pointwise(
+    "sech_squared", _sech_squared, lambda g, out, x: g * (-2 * out * np.tanh(x)), formula=_sech_squared_formula
+)
+
+
+def _sigmoid(x: Array) -> Array:
+    e = np.exp(-abs(x))
+    return np.maximum(e, x >= 0) / (1 + e)
+
+
+def _sigmoid_formula(x: Lanes) -> Lanes:
+    e = (-abs(x)).call("exp")
+    return (x >= 0).select(1, e) * (1 / (1 + e))
+
+
+def _sigmoid_slope(x: Array) -> Array:
+    e = np.exp(-abs(x))
+    return e / np.square(1 + e)
+
+
+def _sigmoid_slope_formula(x: Lanes) -> Lanes:
+    e = (-abs(x)).call("exp")
+    share = 1 / (1 + e)
+    return e * share * share
+
+
+sigmoid = pointwise("sigmoid", _sigmoid, lambda g, out, x: g * sigmoid_slope(x), formula=_sigmoid_formula)
+sigmoid_slope = pointwise(  # o (1 - o), without the cancellation as o nears 1
+    "sigmoid_slope",
+    _sigmoid_slope,
+    lambda g, out, x: g * (-out * np.tanh(0.5 * x)),
+    formula=_sigmoid_slope_formula,
+)
+
+
+def _logaddexp_formula(x: Lanes, y: Lanes) -> Lanes:
+    gap = x.equals(y).select(0, -abs(x - y))  # equal infinities have no gap either
+    return (x > y).select(x, y) + gap.call("exp").call("log1p")
+
+
+logaddexp = pointwise(
+    "logaddexp",
+    np.logaddexp,
+    lambda g, out, x, y: g * sigmoid(x - y),
+    lambda g, out, x, y: g * sigmoid(y - x),
+    formula=_logaddexp_formula,
+)
+logaddexp2 = pointwise(
+    "logaddexp2",
+    np.logaddexp2,
+    lambda g, out, x, y: g * sigmoid((x - y) * _LN2),
+    lambda g, out, x, y: g * sigmoid((y - x) * _LN2),
+)
+
+
+def _sinc_derivative(x: Array, *, order: int) -> Array:
+    if order == 0:
+        return np.sinc(x)
+    t = np.pi * np.asarray(x, float)
+    near = abs(t) < 1 + order / 2
+    small, large = np.where(near, t, 0), np.where(near, 1, t)
+    powers = range(order % 2, 40, 2)
+    series = sum((-1) ** ((k + order) // 2) * small**k / (math.factorial(k) * (k + order + 1)) for k in powers)
+    turns = [np.sin(large), np.cos(large), -np.sin(large), -np.cos(large)]
+    leibniz = sum(math.perm(order, k) * turns[(order - k) % 4] * (-1 / large) ** k for k in range(order + 1)) / large
+    return (np.pi**order * np.where(near, series, leibniz)).astype(np.result_type(x, 1.0))
+
+
+sinc: Op = pointwise(
+    "sinc",
+    _sinc_derivative,
+    lambda g, out, x, *, order: g * sinc(x, order=order + 1),
+    cases=cases_over(ANY, order=0) + cases_over(ANY, order=1),
+)
+
+
+def _bessel_i(x: Array, *, order: int) -> Array:
+    if order == 0:
+        return np.i0(x)
+    half = np.asarray(x, float) / 2
+    total = term = half**order / math.factorial(order)
+    for k in range(1, 30 + int(2 * np.max(abs(half), where=abs(half) < 360, initial=0))):
+        term = term * (half / k) * (half / (k + order))
+        total = total + term
+    return np.where(abs(half) < 360, total, half**order * np.inf).astype(np.result_type(x, 1.0))
+
+
+bessel_i: Op = pointwise(
+    "bessel_i",
+    _bessel_i,
+    lambda g, out, x, *, order: g * (0.5 * bessel_i(x, order=abs(order - 1)) + 0.5 * bessel_i(x, order=order + 1)),
+    cases=cases_over(ANY, order=0) + cases_over(ANY, order=1),
+)
