@@ -1,0 +1,187 @@
+"""Differences, integrals, interpolation and polynomials."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.polynomial import polynomial
+
+from ..core.node import Array
+from ..ops import transcendental
+from .dispatch import implements
+from .operands import as_tensor, converted, floating, operand
+from .shaping import along
+
+implements(np.sinc)(lambda x: transcendental.sinc(floating(x), order=0))
+implements(np.i0)(lambda x: transcendental.bessel_i(floating(x), order=0))
+implements(np.angle)(lambda z, deg=False: np.arctan2(0, z) * (180 / np.pi if deg else 1))
+
+
+@implements(np.diff)
+def diff(a: Array, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
+    if n < 0:
+        raise ValueError(f"the order of a difference cannot be negative; got {n}")
+    if n and (prepend is not None or append is not None):
+        edge = a[along(axis, slice(1))].shape
+        parts = [as_tensor(x) for x in (prepend, a, append) if x is not None]
+        a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
+    for _ in range(n):
+        later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
+        a = later != earlier if a.dtype == bool else later - earlier
+    return a
+
+
+@implements(np.ediff1d)
+def ediff1d(ary: Array, to_end: Any = None, to_begin: Any = None) -> Array:
+    parts = [x for x in (to_begin, diff(ary.ravel()), to_end) if x is not None]
+    return np.concatenate(parts, axis=None, dtype=ary.dtype)
+
+
+@implements(np.gradient)
+def gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    f, axes = floating(f), normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
+    spacings = varargs if len(varargs) == len(axes) else (varargs or (1.0,)) * len(axes)
+    if len(spacings) != len(axes) or edge_order not in (1, 2):
+        raise ValueError("np.gradient takes one spacing, or one for each axis, and an edge_order of 1 or 2")
+    results = []
+    for k, spacing in zip(axes, map(operand, spacings), strict=True):
+        line = np.moveaxis(f, k, -1)
+        if line.shape[-1] <= edge_order:
+            raise ValueError(f"np.gradient needs at least {edge_order + 1} points along each axis")
+        h = np.diff(spacing) if np.ndim(spacing) else spacing * np.ones(line.shape[-1] - 1)
+        slope = np.diff(line) / h
+        bend = np.diff(slope) / (h[:-1] + h[1:])  # Newton's form of the parabola through three points
+        first, last = slope[..., :1], slope[..., -1:]
+        if edge_order == 2:
+            first, last = first - bend[..., :1] * h[0], last + bend[..., -1:] * h[-1]
+        whole = np.concatenate([first, slope[..., :-1] + bend * h[:-1], last], -1)
+        results.append(converted(np.moveaxis(whole, -1, k), f.dtype))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@implements(np.trapezoid, arrays=2)
+def trapezoid(y: Array, x: Array = None, dx: Any = 1.0, axis: int = -1) -> Array:
+    if x is not None:
+        dx = diff(x, axis=axis) if x.ndim > 1 else diff(x).reshape((-1,) + (1,) * (y.ndim - 1 - axis % y.ndim))
+    return (dx * (y[along(axis, slice(1, None))] + y[along(axis, slice(-1))]) / 2.0).sum(axis)
+
+
+@implements(np.unwrap)
+def unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
+    steps = diff(p, axis=axis, prepend=p[along(axis, slice(1))])
+    turns = np.floor(steps / period + 0.5)
+    turns = turns - ((steps == (turns - 0.5) * period) & (steps > 0))
+    turns = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, turns)
+    return p - period * np.cumsum(turns, axis)
+
+
+@implements(np.interp, arrays=3)
+def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None) -> Array:
+    x, xp, fp = (converted(a, np.float64) for a in (x, xp, fp))
+    if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):
+        raise ValueError(f"np.interp needs xp and fp of one length, but their shapes are {xp.shape} and {fp.shape}")
+    if period is not None:
+        period, left, right = abs(period), None, None
+        x, order = x % period, np.argsort(xp % period)
+        xp, fp = (xp % period)[order], fp[order]
+        xp, fp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
+    k = np.clip(np.searchsorted(xp, x, "right") - 1, 0, max(len(xp) - 2, 0))
+    after = np.minimum(k + 1, len(xp) - 1)
+    width = xp[after] - xp[k]
+    inside = np.where(
+        width == 0, fp[after], fp[k] + (x - xp[k]) * ((fp[after] - fp[k]) / np.where(width == 0, 1, width))
+    )
+    ends = [fp[0] if left is None else left, fp[-1] if right is None else right]
+    return np.select([x < xp[0], x > xp[-1]], ends, inside)
+
+
+@implements(np.polyval, arrays=2)
+def polyval(p: Array, x: Array) -> Array:
+    result = np.zeros_like(x)
+    for coefficient in p:
+        result = result * x + coefficient
+    return result
+
+
+@implements(polynomial.polyval2d, arrays=3)
+def polyval2d(x: Array, y: Array, c: Array) -> Array:
+    return polyval(np.stack([polyval(row[::-1], y) for row in c])[::-1], x)
+
+
+@implements(np.vander)
+def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
+    count = len(x) if N is None else N
+    powers = converted(x, np.promote_types(x.dtype, int))[:, None] ** np.arange(count)
+    return powers if increasing else powers[:, ::-1]
+
+
+@implements(np.polyadd, arrays=2)
+def polyadd(a1: Array, a2: Array) -> Array:
+    length = max(a1.size, a2.size)
+    return np.pad(a1.ravel(), (length - a1.size, 0)) + np.pad(a2.ravel(), (length - a2.size, 0))
+
+
+implements(np.polysub, arrays=2)(lambda a1, a2: polyadd(a1, -a2))
+
+
+@implements(np.polymul, arrays=2)
+def polymul(a1: Array, a2: Array) -> Array:
+    # NumPy drops leading zeros here, which would drop their gradients; the polynomial is the same.
+    return np.convolve(a1, a2)
+
+
+@implements(np.polydiv, arrays=2)
+def polydiv(u: Array, v: Array) -> tuple[Array, Array]:
+    rest, v = np.atleast_1d(u) + np.zeros_like(v.ravel()[0]) + 0.0, np.atleast_1d(v)
+    quotient = np.zeros_like(rest, shape=max(len(rest) - len(v) + 1, 1))
+    for k in range(len(rest) - len(v) + 1):
+        quotient[k] = rest[k] / v[0]
+        rest[k : k + len(v)] -= quotient[k] * v
+    return quotient, rest[-max(len(v) - 1, 1) :]
+
+
+@implements(np.polyder)
+def polyder(p: Array, m: int = 1) -> Array:
+    for _ in range(m):
+        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+    return p
+
+
+@implements(np.polyint)
+def polyint(p: Array, m: int = 1, k: Any = None) -> Array:
+    for constant in np.broadcast_to(as_tensor(0.0 if k is None else k), m):
+        p = np.append(p / np.arange(len(p), 0, -1), constant)
+    return p
+
+
+@implements(np.poly)
+def poly(seq_of_zeros: Array) -> Array:
+    a = floating(seq_of_zeros)
+    if a.ndim == 2:  # the characteristic polynomial by Faddeev and LeVerrier, which needs no complex eigenvalues
+        coefficients, power = [np.ones_like(a, shape=())], np.zeros_like(a)
+        for k in range(1, len(a) + 1):
+            power = a @ (power + coefficients[-1] * np.eye(len(a), dtype=a.dtype))
+            coefficients.append(-np.trace(power) / k)
+        return np.stack(coefficients)
+    result = np.ones_like(a, shape=1)
+    for root in np.atleast_1d(a):
+        result = np.convolve(result, np.stack([np.ones_like(root), -root]))
+    return result
+
+
+@implements(np.roots)
+def roots(p: Array) -> Array:
+    p = floating(np.trim_zeros(p, "f"))
+    if len(p) < 2:
+        return p[:0]
+    return np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)]))
+
+
+@implements(np.polyfit, arrays=2)
+def polyfit(x: Array, y: Array, deg: int, rcond: float | None = None, *, w: Any = None) -> Array:
+    design, y = vander(floating(x), deg + 1), floating(y)
+    if w is not None:
+        design, y = design * as_tensor(w)[:, None], (y.T * w).T
+    scale = np.linalg.norm(design, axis=0)
+    cutoff = len(x) * np.finfo(design.dtype).eps if rcond is None else rcond
+    return (np.linalg.lstsq(design / scale, y, cutoff)[0].T / scale).T

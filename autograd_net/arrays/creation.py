@@ -1,0 +1,104 @@
+"""Functions that make an array, from a template or with `like=`. The result can be filled with tracked values."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.node import Array, dtype_of, shape_of
+from .dispatch import implements
+from .operands import as_tensor, converted, floating, operand
+
+
+def _made_by_numpy(function: Any) -> None:
+    implements(function, arrays=0)(lambda *args, **kwargs: as_tensor(function(*args, **kwargs)))
+
+
+def _filled_like(function: Any, value: int) -> None:
+    @implements(function)
+    def filled(a: Array, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Array:
+        return as_tensor(np.full_like(a._outline, value, dtype, order, shape=shape))  # type: ignore[call-overload]
+
+
+for _function in (np.zeros, np.ones, np.eye, np.identity, np.tri, np.fromfunction):
+    _made_by_numpy(_function)
+_filled_like(np.zeros_like, 0)
+_filled_like(np.empty_like, 0)
+_filled_like(np.ones_like, 1)
+implements(np.empty, arrays=0)(lambda *args, **kwargs: as_tensor(np.zeros(*args, **kwargs)))
+
+
+@implements(np.full, arrays=0)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
+    return np.broadcast_to(converted(as_tensor(fill_value), dtype), shape).copy(order)  # type: ignore[arg-type]
+
+
+@implements(np.full_like)
+def full_like(a: Array, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Array:
+    return full(a.shape if shape is None else shape, fill_value, dtype or a.dtype, "F" if order == "F" else "C")
+
+
+@implements(np.array, aliases=True)
+def array(object: Array, dtype: Any = None, *, copy: bool | None = True, order: str = "K", ndmin: int = 0) -> Array:
+    result = converted(object, dtype)
+    result = result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
+    relaid = order in ("C", "F") and not np.asarray(result._outline).flags[order]  # type: ignore[index]
+    return result.copy(order) if copy or relaid else result
+
+
+@implements(np.asarray, np.asanyarray, aliases=True)
+def asarray(a: Array, dtype: Any = None, order: str | None = None, *, copy: bool | None = None) -> Array:
+    return array(a, dtype, copy=copy, order=order or "K")
+
+
+implements(np.ascontiguousarray, aliases=True)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
+implements(np.asfortranarray, aliases=True)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
+implements(np.copy)(lambda a, order="K": a.copy(order))
+implements(np.astype, aliases=True)(lambda x, dtype, *, copy=True: x.astype(dtype, copy=copy))
+
+
+@implements(np.arange, arrays=0)
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+    start, stop = (0, start) if stop is None else (start, stop)
+    count = max(0, int(np.ceil((stop - start) / step)))
+    return converted(as_tensor(start + np.arange(count) * step), dtype or np.result_type(start, stop, step))
+
+
+@implements(np.linspace, arrays=0)
+def linspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
+) -> Any:
+    start, stop = operand(start), operand(stop)
+    span = floating(stop - start)
+    intervals = num - 1 if endpoint else num
+    step = span / intervals if intervals > 0 else span * np.nan
+    counts = np.linspace(0, num, num, endpoint=False, dtype=dtype_of(span)).reshape((-1,) + (1,) * len(shape_of(span)))
+    points = counts * (step if intervals > 0 else span) + start
+    if endpoint and num > 1:
+        points[-1] = stop
+    points = converted(np.moveaxis(points, 0, axis), dtype)
+    return (points, step) if retstep else points
+
+
+@implements(np.logspace, arrays=0)
+def logspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None, axis: int = 0
+) -> Array:
+    start = as_tensor(start) + np.zeros(shape_of(operand(base)), bool)
+    return converted(np.moveaxis(np.power(base, linspace(start, stop, num, endpoint)), 0, axis), dtype)
+
+
+@implements(np.geomspace, arrays=2)
+def geomspace(
+    start: Array, stop: Array, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Array:
+    sign = np.sign(start)
+    points = sign * logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint)
+    return converted(np.moveaxis(points, 0, axis), dtype)
+
+
+@implements(np.meshgrid, arrays=0)
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> tuple[Array, ...]:
+    lines = [as_tensor(x) for x in xi]
+    outlines = np.meshgrid(*(np.zeros(x.size) for x in lines), sparse=True, indexing=indexing)
+    grids = tuple(x.reshape(outline.shape) for x, outline in zip(lines, outlines, strict=True))
+    return grids if sparse else tuple(grid.copy() for grid in np.broadcast_arrays(*grids))

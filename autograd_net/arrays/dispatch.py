@@ -1,0 +1,141 @@
+"""From an intercepted NumPy call to the function that implements it, or to a refusal by name."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..core.errors import TrackingError, UnsupportedError
+from ..core.modes import VARYING, recorded
+from ..core.node import Array, Bundle, Handle, flags_of, shape_of, value_of
+from ..core.trees import flatten, unflatten
+from ..ops.custom import flat_call
+from .operands import as_tensor, converted, is_tracked, require_real
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_NEUTRAL = {"subok": True, "casting": "same_kind", "where": True, "device": None, "out": None}
+
+
+@dataclass(frozen=True)
+class _Entry:
+    function: Callable[..., Any]
+    arrays: tuple[str, ...]
+    aliases: bool
+
+
+FUNCTIONS: dict[Any, _Entry] = {}
+FLAT_FUNCTIONS: set[Any] = set()  # their results do not vary smoothly with their inputs
+
+
+def implements(*targets: Any, arrays: int = 1, aliases: bool = False) -> Callable[[_F], _F]:
+    """Register an implementation, whose first `arrays` arguments arrive as Tensors.
+
+    With `aliases`, NumPy returns a view or the input itself, so the result stays tied to the input.
+    """
+
+    def register(function: _F) -> _F:
+        names = tuple(inspect.signature(function).parameters)[:arrays]
+        FUNCTIONS.update(dict.fromkeys(targets, _Entry(function, names, aliases)))
+        return function
+
+    return register
+
+
+def name_of(function: Any) -> str:
+    module = getattr(function, "__module__", None) or ""
+    return f"{module.replace('numpy', 'np')}.{function.__name__}".lstrip(".")
+
+
+def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    entry = FUNCTIONS.get(function)
+    if entry is None:
+        return without_derivative(function, args, kwargs, name_of(function))
+    given = [as_tensor(x) if k < len(entry.arrays) and x is not None else x for k, x in enumerate(args)]
+    options = {
+        name: as_tensor(x) if name in entry.arrays and x is not None else x
+        for name, x in kwargs.items()
+        if x is not np._NoValue and name != "out"  # type: ignore[attr-defined]
+    }
+    try:
+        result = entry.function(*given, **options)
+    except TypeError as error:
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        known = inspect.signature(entry.function).parameters
+        unknown = [name for name in options if name not in known]
+        needed = {name: x for name, x in kwargs.items() if name not in unknown or not is_neutral(name, x)}
+        if len(needed) < len(kwargs):
+            return call_function(function, args, needed)
+        detail = f"the keyword {unknown[0]}=" if unknown else f"{len(args)} positional arguments (pass options by name)"
+        return without_derivative(function, args, kwargs, f"{name_of(function)} with {detail}")
+    if kwargs.get("out") is not None:
+        return stored(result, kwargs["out"])
+    return result if entry.aliases else _untied(result)
+
+
+def is_neutral(name: str, value: Any) -> bool:
+    """Whether a keyword has the value at which it changes nothing."""
+    return name == "subok" or (name in _NEUTRAL and type(value) is type(_NEUTRAL[name]) and value == _NEUTRAL[name])
+
+
+def _untied(result: Any) -> Any:
+    """The same values under handles of their own, so that writing to them changes nothing else."""
+    if isinstance(result, Handle):
+        return Handle.wrap(result.node)
+    if isinstance(result, (tuple, list)):
+        leaves, structure = flatten(result)
+        return unflatten(structure, map(_untied, leaves))
+    return result
+
+
+def stored(result: Array, out: Any) -> Any:
+    """`out`, after NumPy's `out=` has put `result` into it."""
+    if not isinstance(out, Handle) and is_tracked(result):
+        raise TrackingError(
+            "a tracked value cannot be stored in a plain array, as `plain += t` or `out=plain` would. "
+            "Write `plain = plain + t`, or make the array with np.zeros_like(x) or np.zeros(shape, like=x)."
+        )
+    target: Array = out
+    if shape_of(result) != target.shape and np.broadcast_shapes(shape_of(result), target.shape) != target.shape:
+        raise ValueError(f"a result of shape {result.shape} does not fit in place of shape {target.shape}")
+    if result.dtype != target.dtype and not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise TypeError(
+            f"a {result.dtype} result cannot be stored in place of {target.dtype}; use .astype(float) first"
+        )
+    target[...] = converted(result, target.dtype) if isinstance(out, Handle) else value_of(result)
+    return out
+
+
+def without_derivative(function: Any, args: Any, kwargs: dict[str, Any], name: str) -> Any:
+    """NumPy's own result, provided that no derivative is lost by it."""
+    leaves, structure = flatten((args, kwargs))
+    if function not in FLAT_FUNCTIONS and any(recorded(flags_of(x)) & ~VARYING for x in leaves):
+        raise UnsupportedError(
+            f"{name} is not supported on tracked values. Write it with supported functions, define it with "
+            "ag.primitive, or, if it should count as a constant, call it on ag.stop_gradient(x)."
+        )
+    if kwargs.get("out") is not None:
+        out = kwargs["out"][0] if isinstance(kwargs["out"], tuple) else kwargs["out"]
+        return stored(without_derivative(function, args, {k: v for k, v in kwargs.items() if k != "out"}, name), out)
+    if not any(map(is_tracked, leaves)):
+        plain, options = unflatten(structure, [np.asarray(x) if isinstance(x, Handle) else x for x in leaves])
+        results, nesting = flatten(function(*plain, **options))
+        return unflatten(nesting, [as_tensor(x) if _is_real_array(x) else x for x in results])
+    places = [k for k, x in enumerate(leaves) if isinstance(x, (Handle, np.ndarray))]
+    template = [None if k in places else x for k, x in enumerate(leaves)]
+
+    def arrange(arrays: Any) -> Any:
+        filled = dict(zip(places, arrays, strict=True))
+        return unflatten(structure, [filled.get(k, x) for k, x in enumerate(template)])
+
+    result = flat_call(*[leaves[k] for k in places], function=function, arrange=arrange)
+    for part in result if type(result) is Bundle else [result]:
+        require_real(part.dtype)
+    return tuple(result) if type(result) is Bundle else result
+
+
+def _is_real_array(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.kind in "fiub"

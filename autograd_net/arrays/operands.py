@@ -1,0 +1,93 @@
+"""Turning whatever a user passes into something that an op can take."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import UnsupportedError
+from ..core.modes import recorded
+from ..core.node import Array, Handle, Node, dtype_of, flags_of
+from ..core.snapshots import snapshot
+from ..ops.arithmetic import cast, cast_discrete
+from ..ops.shapes import reshape, stack
+
+_NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64])
+_MANY_OBJECTS = 1000
+
+
+class SlowPathWarning(UserWarning):
+    """The result is right, but it was reached by a much slower route than it need be."""
+
+
+def operand(x: Any) -> Array:
+    """A Tensor, a real ndarray or a number. Tensors inside lists or arrays of objects are packed into one."""
+    if type(x) in _NUMBERS or isinstance(x, Handle):
+        return x
+    if isinstance(x, (list, tuple)) and _holds_tensor(x):
+        return stack(*[operand(item) for item in x], axis=0)
+    if type(x) is not np.ndarray and isinstance(x, (np.ma.MaskedArray, np.matrix)):
+        raise UnsupportedError(f"{type(x).__name__} has arithmetic of its own, which is not supported; pass an ndarray")
+    array = np.asarray(x)
+    if array.dtype.kind == "O":
+        return _repacked(array)
+    require_real(array.dtype)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def require_real(dtype: np.dtype[Any]) -> None:
+    if dtype.kind == "c":
+        raise UnsupportedError("complex values are not supported; keep the real and imaginary parts in two arrays")
+    if dtype.kind not in "fiub":
+        raise UnsupportedError(f"expected real numbers, but got values of dtype {dtype}")
+
+
+def _holds_tensor(items: Any) -> bool:
+    kinds = set(map(type, items))
+    if any(issubclass(kind, Handle) for kind in kinds):
+        return True
+    return bool(kinds & {list, tuple}) and any(_holds_tensor(x) for x in items if isinstance(x, (list, tuple)))
+
+
+def _repacked(objects: np.ndarray) -> Array:
+    items = objects.ravel().tolist()
+    for item in items:
+        if not isinstance(item, Handle) and np.asarray(item).dtype.kind not in "fiub":
+            raise UnsupportedError(f"expected real numbers, but got {item!r:.60} ({type(item).__name__})")
+    if not _holds_tensor(items):
+        return np.array(items).reshape(objects.shape)
+    return reshape(stack(*items, axis=0), shape=objects.shape)
+
+
+def warn_if_many(size: int) -> None:
+    if size > _MANY_OBJECTS:
+        warnings.warn(
+            f"np.asarray or np.array is splitting a tracked value into {size} scalars, which is slow. "
+            "Leave the call out, join tensors with np.stack, or pass like=x.",
+            SlowPathWarning,
+            stacklevel=3,
+        )
+
+
+def as_tensor(x: Any) -> Array:
+    x = operand(x)
+    if isinstance(x, Handle):
+        return x
+    return Handle.wrap(Node(snapshot(x) if np.ndim(x) else np.asarray(x)[()]))
+
+
+def converted(x: Array, dtype: Any) -> Array:
+    """`x` as `dtype`, and `x` itself where that is None or already so."""
+    if dtype is None or dtype_of(x) == dtype:
+        return x
+    dtype = np.dtype(dtype)
+    require_real(dtype)
+    return (cast if dtype.kind == "f" else cast_discrete)(x, dtype=dtype)
+
+
+def floating(x: Array) -> Array:
+    return x if dtype_of(x).kind == "f" else converted(x, np.float64)
+
+
+def is_tracked(x: Any) -> bool:
+    return bool(recorded(flags_of(x)))

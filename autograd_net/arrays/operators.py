@@ -1,0 +1,129 @@
+"""Python's operators and the ndarray methods, each of which hands over to an op or a NumPy function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.modes import current_mode
+from ..core.node import NO_PARAMS, Array, Handle, Node, next_rank
+from ..core.op import Op
+from ..ops import arithmetic
+from .dispatch import call_function, stored
+from .operands import operand
+from .ufuncs import UFUNCS
+
+Method = Callable[..., Any]
+
+_new = object.__new__
+
+
+def _arithmetic(op: Op, reflected: bool) -> Method:
+    """`Op.apply` for two operands, written out: a graph of scalars spends most of its time here."""
+    forward = op.forward
+
+    def method(self: Array, other: Any) -> Array:
+        mode = current_mode()
+        a, b, kind = self.node, None, type(other)
+        flags = a.flags
+        if kind is not float and kind is not int:
+            if not isinstance(other, Handle):
+                other = operand(other)
+                return op(other, self) if reflected else op(self, other)
+            b = other.node
+            flags |= b.flags
+        if mode.absorbing or mode.observer:
+            return op(other, self) if reflected else op(self, other)
+        x, y = a.value, other if b is None else b.value
+        if reflected:
+            a, b, x, y = b, a, y, x
+        if flags := flags & mode.mask:
+            node = _new(Node)
+            node.value, node.flags, node.op = forward(x, y), flags, op
+            node.inputs, node.args, node.params = (a, b), (x, y), NO_PARAMS
+            node.rank, node.note = next_rank(), None
+        else:
+            node = Node(forward(x, y))
+        result = _new(self._result_type)
+        result.node = node
+        return result
+
+    return method
+
+
+def _binary(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
+    """The operator, its reflection and its form in place."""
+    function = UFUNCS[ufunc]
+
+    def direct(self: Array, other: Any) -> Array:
+        return function(self, operand(other))
+
+    def reflected(self: Array, other: Any) -> Array:
+        return function(operand(other), self)
+
+    pair: tuple[Method, Method] = direct, reflected
+    if function in (arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.divide):
+        pair = _arithmetic(function, False), _arithmetic(function, True)  # type: ignore[arg-type]
+    compute = pair[0]
+
+    def in_place(self: Array, other: Any) -> Array:
+        result = compute(self, other)
+        if type(self) is self._result_type and not self.shape:  # like NumPy's scalars, these are never changed
+            return result
+        return stored(result, self)
+
+    return *pair, in_place
+
+
+def _comparison(ufunc: np.ufunc) -> Method:
+    function = UFUNCS[ufunc]
+    return lambda self, other: NotImplemented if other is None or type(other) is str else function(self, operand(other))
+
+
+def _unary(ufunc: np.ufunc) -> Method:
+    function = UFUNCS[ufunc]
+    return lambda self, *others: function(self, *map(operand, others))
+
+
+def _method(function: Any) -> Method:
+    return lambda *args, **kwargs: call_function(function, args, kwargs)
+
+
+class Operators(Handle):
+    """The part of Tensor that is a table."""
+
+    __slots__ = ()
+
+    __add__, __radd__, __iadd__ = _binary(np.add)
+    __sub__, __rsub__, __isub__ = _binary(np.subtract)
+    __mul__, __rmul__, __imul__ = _binary(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _binary(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _binary(np.remainder)
+    __pow__, __rpow__, __ipow__ = _binary(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _binary(np.matmul)
+    __and__, __rand__, __iand__ = _binary(np.bitwise_and)
+    __or__, __ror__, __ior__ = _binary(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _binary(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _binary(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _binary(np.right_shift)
+    __divmod__, __rdivmod__ = _binary(np.divmod)[:2]
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, (np.less, np.less_equal, np.greater, np.greater_equal))
+    __eq__, __ne__ = map(_comparison, (np.equal, np.not_equal))
+    __neg__, __pos__, __abs__, __invert__ = map(_unary, (np.negative, np.positive, np.absolute, np.invert))
+
+    sum, prod, mean, var, std = map(_method, (np.sum, np.prod, np.mean, np.var, np.std))
+    max, min, argmax, argmin, all, any = map(_method, (np.max, np.min, np.argmax, np.argmin, np.all, np.any))
+    cumsum, cumprod, dot, trace, diagonal = map(_method, (np.cumsum, np.cumprod, np.dot, np.trace, np.diagonal))
+    ravel, squeeze, swapaxes, repeat, take = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat, np.take))
+    argsort, argpartition, searchsorted = map(_method, (np.argsort, np.argpartition, np.searchsorted))
+    nonzero, round, put, choose = map(_method, (np.nonzero, np.round, np.put, np.choose))
+    conj = _unary(np.conjugate)
+
+
+# On an array of objects, NumPy applies a ufunc by calling the method of that name on each element.
+for _name in (
+    "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh "
+    "arctanh arctan2 hypot fabs fmod rint conjugate deg2rad rad2deg degrees radians"
+).split():
+    setattr(Operators, _name, _unary(getattr(np, _name)))

@@ -1,0 +1,207 @@
+"""Means, spreads, quantiles and correlations, with their forms that skip NaN."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import UnsupportedError
+from ..core.node import Array
+from ..core.op import detach
+from ..ops.reductions import length
+from .dispatch import implements, without_derivative
+from .folds import axes_of
+from .operands import as_tensor, converted, floating
+from .subscripts import written
+
+
+def _count(a: Array, axis: Any, keepdims: bool, where: Any) -> Array:
+    if where is True:
+        return math.prod(a.shape[k] for k in axes_of(a, axis))
+    return converted(np.broadcast_to(where, a.shape).sum(axis, keepdims=keepdims), a.dtype)
+
+
+def mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+    a = floating(converted(a, dtype))
+    return converted(a.sum(axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where), dtype)
+
+
+def _spread(root: bool) -> Any:
+    def spread(
+        a: Array,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: Any = True,
+        mean: Any = None,
+        correction: float | None = None,
+    ) -> Array:
+        a = floating(converted(a, dtype))
+        deviation = a - (np.mean(a, axis, keepdims=True, where=where) if mean is None else mean)
+        deviation = deviation if where is True else np.where(where, deviation, 0)
+        freedom = np.maximum(_count(a, axis, keepdims, where) - (ddof if correction is None else correction), 0)
+        if root:
+            return length(deviation, axes=axes_of(a, axis), keepdims=keepdims) / converted(np.sqrt(freedom), a.dtype)
+        return np.square(deviation).sum(axis, keepdims=keepdims) / converted(freedom, a.dtype)
+
+    return spread
+
+
+def _skipping_nan(statistic: Any) -> Any:
+    def skipping(a: Array, *args: Any, where: Any = True, **kwargs: Any) -> Array:
+        return statistic(a, *args, where=(a == a) & where, **kwargs)
+
+    return skipping
+
+
+for _plain, _nan, _statistic in [
+    (np.mean, np.nanmean, mean),
+    (np.var, np.nanvar, _spread(False)),
+    (np.std, np.nanstd, _spread(True)),
+]:
+    implements(_plain)(_statistic)
+    implements(_nan)(_skipping_nan(_statistic))
+
+
+@implements(np.average)
+def average(a: Array, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
+    weights = np.ones_like(floating(a)) if weights is None else as_tensor(weights)
+    if weights.shape != a.shape:
+        axes = np.atleast_1d(axis if axis is not None else []).astype(int) % a.ndim
+        if axis is None or weights.shape != tuple(a.shape[k] for k in axes):
+            raise ValueError(f"weights of shape {weights.shape} do not fit shape {a.shape} along axis={axis}")
+        weights = weights.transpose(np.argsort(axes)).reshape([n if k in axes else 1 for k, n in enumerate(a.shape)])
+    total = floating(weights.sum(axis, keepdims=keepdims))
+    result = (a * weights).sum(axis, keepdims=keepdims) / total
+    return (result, np.broadcast_to(total, result.shape)) if returned else result
+
+
+#: For each method that interpolates, the plotting constants (alpha, beta) of Hyndman and Fan.
+_PLOTTING = {
+    "linear": (1, 1),
+    "interpolated_inverted_cdf": (0, 1),
+    "hazen": (0.5, 0.5),
+    "weibull": (0, 0),
+    "median_unbiased": (1 / 3, 1 / 3),
+    "normal_unbiased": (3 / 8, 3 / 8),
+}
+_ROUNDING = {
+    "lower": lambda q, n: np.floor(q * (n - 1)),
+    "higher": lambda q, n: np.ceil(q * (n - 1)),
+    "nearest": lambda q, n: np.rint(q * (n - 1)),
+    "midpoint": lambda q, n: (np.floor(q * (n - 1)) + np.ceil(q * (n - 1))) / 2,
+    "inverted_cdf": lambda q, n: np.ceil(q * n) - 1,
+    "averaged_inverted_cdf": lambda q, n: (np.ceil(q * n) - 1 + np.floor(q * n)) / 2,
+    "closest_observation": lambda q, n: np.rint(q * n) - 1,
+}
+
+
+def _quantile(a: Array, q: Any, axis: Any, method: str, keepdims: bool, skip_nan: bool) -> Array:
+    a, q, axes = floating(a), floating(as_tensor(q)), axes_of(a, axis)
+    if not np.all((q >= 0) & (q <= 1)):
+        raise ValueError("quantiles must lie in [0, 1], and percentiles in [0, 100]")
+    kept = tuple(n for k, n in enumerate(a.shape) if k not in axes)
+    ordered = np.sort(np.moveaxis(a, axes, range(len(axes))).reshape((-1, *kept)), 0)  # NaN goes last
+    n = (ordered == ordered).sum(0, keepdims=True) if skip_nan else np.full((1,) * ordered.ndim, len(ordered))
+    fraction = q.reshape((-1,) + (1,) * len(kept))
+    if method in _PLOTTING:
+        alpha, beta = _PLOTTING[method]
+        place = fraction * (n + 1 - alpha - beta) + (alpha - 1)
+    elif method in _ROUNDING:
+        place = _ROUNDING[method](fraction, n)
+    else:
+        raise UnsupportedError(f"quantiles with method={method!r} are not supported")
+    last = np.maximum(n - 1, 0)
+    place = np.where(place < 0, 0, np.where(place > last, last, place))
+    below = np.floor(place).astype(np.intp)
+    low, high = (np.take_along_axis(ordered, np.minimum(k, last), 0) for k in (below, below + 1))
+    share = converted(place - below, a.dtype)
+    result = np.where((share == 0) & np.isinf(high), low, low + share * (high - low))
+    result = result if skip_nan else np.where(ordered[-1] != ordered[-1], ordered[-1], result)
+    return result.reshape(q.shape + (tuple(1 if k in axes else m for k, m in enumerate(a.shape)) if keepdims else kept))
+
+
+def _quantiles(function: Any, scale: int, skip_nan: bool) -> None:
+    @implements(function)
+    def quantile(
+        a: Array,
+        q: Any,
+        axis: Any = None,
+        *,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
+    ) -> Array:
+        return _quantile(a, as_tensor(q) / scale, axis, method, keepdims, skip_nan)
+
+
+def _median(function: Any, skip_nan: bool) -> None:
+    @implements(function)
+    def median(a: Array, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Array:
+        return _quantile(a, 0.5, axis, "linear", keepdims, skip_nan)
+
+
+_quantiles(np.quantile, 1, False)
+_quantiles(np.percentile, 100, False)
+_quantiles(np.nanquantile, 1, True)
+_quantiles(np.nanpercentile, 100, True)
+_median(np.median, False)
+_median(np.nanmedian, True)
+
+
+@implements(np.cov, arrays=2)
+def cov(
+    m: Array,
+    y: Array = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Array:
+    parts = [x if rowvar or x.ndim < 2 else x.T for x in (m, y) if x is not None]
+    data = converted(np.vstack(parts), dtype or np.float64)
+    ddof = int(not bias) if ddof is None else ddof
+    ones = np.ones(data.shape[1], data.dtype)
+    reliability = ones if aweights is None else converted(as_tensor(aweights), data.dtype)
+    weights = reliability if fweights is None else reliability * converted(as_tensor(fweights), data.dtype)
+    total = weights.sum()
+    centred = data - (data @ weights / total)[:, None]
+    return ((centred * weights) @ centred.T / (total - ddof * (weights @ reliability) / total)).squeeze()
+
+
+@implements(np.corrcoef, arrays=2)
+def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
+    c = cov(x, y, rowvar, dtype=dtype)
+    if not c.ndim:
+        return c / c
+    spread = np.sqrt(np.diagonal(c))
+    r = c / spread[:, None] / spread
+    return r + detach(np.clip(r, -1, 1) - r)  # only rounding leaves [-1, 1]
+
+
+@implements(np.bincount, arrays=2)
+def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
+    counts = without_derivative(np.bincount, (x, None, minlength), {}, "np.bincount")
+    return counts if weights is None else written(np.zeros_like(counts, float), x, weights, add=True)
+
+
+@implements(np.histogram)
+def histogram(a: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    if np.ndim(bins):
+        edges = as_tensor(bins)
+    else:
+        count = len(np.histogram_bin_edges(detach(a), bins, range)) - 1
+        low, high = range or (a.min(), a.max())
+        widening = 0.5 * (low == high)
+        edges = np.linspace(as_tensor(low - widening), high + widening, count + 1, dtype=floating(a).dtype)
+    a = a.ravel()
+    inside = (a >= edges[0]) & (a <= edges[-1])
+    slot = np.clip(np.searchsorted(edges, a, "right") - 1, 0, len(edges) - 2)
+    amounts = np.where(inside, 1 if weights is None else as_tensor(weights).ravel(), 0)
+    totals = written(np.zeros_like(amounts, shape=len(edges) - 1), slot, amounts, add=True)
+    return (totals / np.diff(edges) / totals.sum() if density else totals), edges

@@ -1,0 +1,392 @@
+"""The handle that users hold, and the views that share its writes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ..core.drafts import Draft
+from ..core.errors import TrackingError
+from ..core.graph import concrete
+from ..core.modes import LEAF, LIVE, current_mode
+from ..core.node import Array, Handle, Node, Shape, dtype_of, shape_of, value_of
+from ..core.walk import gradients
+from ..ops import shapes
+from ..ops.indexing import get_slice
+from .dispatch import call_function
+from .operands import as_tensor, converted, is_tracked, operand, warn_if_many
+from .operators import Operators
+from .subscripts import items_of, read, unraveled, written
+from .ufuncs import call_ufunc
+
+
+class Tensor(Operators):
+    """A scalar or an array in a computation graph. Use it as you would an ndarray.
+
+    Make one with `ag.tensor` or `ag.parameter`. Writing to it points it at a new node; nodes never change.
+    """
+
+    __slots__ = ("__weakref__", "_numbering", "node")
+    __pandas_priority__ = 5000  # so that `frame * tensor` comes to us
+    _result_type: ClassVar[type[Tensor]]
+
+    def __init__(self, data: Any) -> None:
+        self.node = as_tensor(data).node
+
+    @staticmethod
+    def wrap(node: Node) -> Tensor:
+        tensor = object.__new__(Tensor)
+        tensor.node = node
+        return tensor
+
+    @property
+    def _outline(self) -> Array:
+        return self.node.outline
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self._outline)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return dtype_of(self._outline)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return getattr(self._outline, "size", 1)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def name(self) -> str | None:
+        return self.node.name
+
+    def named(self, name: str) -> Self:
+        """Give this value a name, for drawings and explanations, and return it."""
+        self.node.annotate(name=str(name))
+        return self
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether this value depends differentiably on a parameter."""
+        return bool(self.node.flags & LEAF)
+
+    @property
+    def grad(self) -> np.ndarray | None:
+        """Only a parameter keeps its gradient; `ag.explain(result, self)` gives the gradient at any other node."""
+        return None
+
+    def backward(self, gradient: Any = None) -> None:
+        """Add the gradient of this value to `.grad` of every parameter that it depends on.
+
+        For a value that is not a scalar, `gradient` is the weight of each of its entries.
+        """
+        if current_mode().transforming:
+            raise TrackingError("backward() cannot run inside a transform such as grad or jit; use ag.grad there")
+        if not self.requires_grad:
+            raise ValueError(
+                "this value depends differentiably on no parameter; make the inputs with ag.parameter, "
+                "and compute it outside ag.no_grad()"
+            )
+        if gradient is None and self.size != 1:
+            raise ValueError(f"backward() needs a scalar, but the shape is {self.shape}; sum first, or pass gradient=")
+        seed = (
+            np.ones(self.shape, self.dtype) if gradient is None else np.array(value_of(operand(gradient)), self.dtype)
+        )
+        if seed.shape != self.shape:
+            raise ValueError(f"gradient= has shape {seed.shape}, but the value has shape {self.shape}")
+        for node, g in gradients([(self.node, seed[()])], LEAF).items():
+            if (owner := node.parameter) is not None:
+                owner.grad = np.array(g) if owner.grad is None else owner.grad + g
+
+    # Leaving the graph.
+
+    def _plain(self, how: str, *, always: bool = False) -> Array:
+        """The value, unless a derivative would be lost with it. Outside a transform, `always` allows even that."""
+        if self.dtype.kind != "f":
+            return concrete(self)
+        if is_tracked(self) and not (always and not current_mode().transforming):
+            raise TrackingError(
+                f"{how} would drop a tracked value out of the graph. Use np.sin and its kin in place of math.sin; "
+                "make arrays to be filled with np.zeros_like(x) or np.zeros(shape, like=x); and in place of "
+                "np.array(..., dtype=float), use np.stack or pass like=x. To get a plain number on purpose, return it "
+                "from the transform, or call ag.stop_gradient(t).item()."
+            )
+        return self.node.value
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the value as a plain array."""
+        return np.array(self._plain(".numpy() inside a transform", always=True))
+
+    def item(self, *index: Any) -> Any:
+        """The value as a Python number."""
+        return np.asarray(self._plain(".item() inside a transform", always=True)).item(*index)
+
+    def tolist(self) -> Any:
+        """Nested lists of numbers; of scalar Tensors, where the value is tracked."""
+        if self.dtype.kind != "f" or not is_tracked(self):
+            return self.numpy().tolist()
+        return [part.tolist() for part in self] if self.ndim else self
+
+    def __float__(self) -> float:
+        return float(self._plain("float(t), a math function, or storing into a plain array"))
+
+    def __bool__(self) -> bool:
+        return bool(concrete(self if self.dtype == bool else self != 0))
+
+    def __int__(self) -> int:
+        whole = np.trunc(self) if self.dtype.kind == "f" else self
+        return int(concrete(whole))
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise TypeError(f"only an integer scalar is an index; this has dtype {self.dtype} and shape {self.shape}")
+        return operator.index(concrete(self))
+
+    __trunc__ = __int__
+
+    def __floor__(self) -> int:
+        return int(np.floor(self))
+
+    def __ceil__(self) -> int:
+        return int(np.ceil(self))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return int(np.round(self)) if digits is None else np.round(self, digits)
+
+    def __hash__(self) -> int:
+        return hash(int(self)) if self.dtype.kind in "iu" and not self.shape else id(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(np.asarray(self.node.value)[()], spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        kind = "Parameter" if self.node.parameter is self else "Tensor"
+        facts = [np.array2string(np.asarray(self.node.value), separator=", ", prefix=f"{kind}(")]
+        facts += [f"dtype={self.dtype}"] * (self.dtype.name not in ("float64", "int64", "bool"))
+        facts += [f"name={self.name!r}"] * (self.name is not None)
+        facts += [f"op={self.node.op.name}"] if self.node.op else []
+        return f"{kind}({', '.join(facts)})"
+
+    def __reduce__(self) -> Any:
+        return Tensor, (self._plain("pickling"),)
+
+    def __copy__(self, memo: Any = None) -> Any:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    # NumPy's protocols.
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.dtype.kind == "f" and is_tracked(self) and (dtype is None or dtype == np.object_):
+            warn_if_many(self.size)
+            array = np.fromiter((self[k] for k in np.ndindex(self.shape)), object, self.size).reshape(self.shape)
+        else:
+            array = np.array(self._plain("conversion to a plain array"), dtype, copy=copy or None).view()
+        array.flags.writeable = bool(copy)  # NumPy's array would share our writes, and this one cannot
+        return array
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return call_function(function, args, kwargs)
+
+    # Parts and views.
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[k] for k in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __getitem__(self, index: Any) -> Tensor:
+        items, basic = ((index,), True) if type(index) is int else items_of(index)
+        if not basic:
+            # A traced integer is an index array to us, but NumPy would give a view.
+            viewing = all(not hasattr(item, "dtype") or (not item.shape and item.dtype != bool) for item in items)
+            part = read(self, items)
+            return View(self, lambda x: read(x, items), node=part.node) if viewing and part.shape else part
+        if len(items) == self.ndim and all([type(item) is int for item in items]):
+            return self._element(items)
+        return View(self, lambda x: get_slice(x, key=items), key=items)
+
+    def _element(self, index: tuple[int, ...]) -> Tensor:
+        return get_slice(self, key=index) if index else Tensor.wrap(self.node)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        if type(values) is View and values.is_slice(self, index):  # the end of `y[a:b] += v`, which has been written
+            return
+        values = operand(values)
+        if isinstance(values, Handle) or self.dtype.kind != "f":
+            values = converted(values, self.dtype)
+        if index is ... and isinstance(values, Handle) and shape_of(values) == self.shape:
+            self._become(values.node)
+        else:
+            self._become(written(self, index, values).node)
+
+    def _become(self, node: Node) -> None:
+        self.node = node
+
+    def _positions(self) -> Array:
+        """For each element, its flat position in the tensor that owns it."""
+        if not hasattr(self, "_numbering"):
+            self._numbering = np.arange(self.size).reshape(self.shape)
+        return self._numbering
+
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
+        lengths = shape[0] if len(shape) == 1 and np.ndim(shape[0]) else shape
+        if order == "F" or (order == "A" and np.isfortran(np.asarray(self._outline))):
+            return self.T.reshape(tuple(lengths)[::-1], copy=copy).T
+        target, outline = shapes.resolved(lengths, self.size), np.asarray(self._outline)
+        if copy or not (outline.flags.c_contiguous or np.may_share_memory(outline.reshape(target), outline)):
+            if copy is False:
+                raise ValueError("this reshape needs a copy")
+            return shapes.reshape(self, shape=target)
+        return (
+            View(self, lambda x: shapes.reshape(x, shape=target)) if self.shape else shapes.reshape(self, shape=target)
+        )
+
+    def transpose(self, *axes: Any) -> Tensor:
+        given = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
+        order = normalize_axis_tuple(given, self.ndim) if given is not None and len(given) else range(self.ndim)[::-1]
+        return View(self, lambda x: shapes.transpose(x, axes=tuple(order))) if self.shape else self
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        return self.swapaxes(-1, -2)
+
+    @property
+    def real(self) -> Tensor:
+        return self
+
+    @property
+    def imag(self) -> Tensor:
+        return call_function(np.zeros_like, (self,), {})
+
+    @property
+    def flat(self) -> Tensor:
+        return View(self, lambda x: shapes.reshape(x, shape=(x.size,)))
+
+    def view(self) -> Tensor:
+        return self[...]
+
+    def flatten(self, order: str = "C") -> Tensor:
+        return self.ravel(order).copy()
+
+    def copy(self, order: str = "C") -> Tensor:
+        if order in ("C", "F") and not np.asarray(self._outline).flags[order]:  # type: ignore[index]
+            return shapes.contiguous(self, order=order)
+        return Tensor.wrap(self.node)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
+        result = converted(self, np.dtype(dtype))
+        return result.copy("K") if copy else result
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Tensor:
+        return call_function(np.clip, (self, min, max), {"out": out})
+
+    def compress(self, condition: Any, axis: int | None = None) -> Tensor:
+        return call_function(np.compress, (condition, self, axis), {})
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, *args, **kwargs)
+
+    def partition(self, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.partition(self, *args, **kwargs)
+
+
+Handle.wrap = Tensor.wrap  # type: ignore[method-assign]
+Tensor._result_type = Tensor
+
+
+class View(Tensor):
+    """`select(parent)`, kept up to date with the tensor that owns the elements, which also takes its writes."""
+
+    __slots__ = ("_key", "_layout", "_mask", "_node", "_owner", "_parent", "_seen", "_select", "_writable")
+
+    def __init__(
+        self,
+        parent: Tensor,
+        select: Callable[[Array], Array],
+        *,
+        key: Any = None,
+        node: Node | None = None,
+        writable: bool = True,
+    ) -> None:
+        nested = type(parent) is View
+        self._parent, self._select, self._key = parent, select, key
+        self._owner: Tensor = parent._owner if nested else parent  # type: ignore[attr-defined]
+        self._writable: bool = writable and (not nested or parent._writable)  # type: ignore[attr-defined]
+        self._mask = current_mode().mask
+        self._seen: Node | None = self._owner.node
+        # While the owner is being filled, `a[i][j] = v` must not cost a whole row.
+        if node is None and type(self._seen) is Draft and not isinstance(layout := select(parent._outline), Handle):
+            self._seen, self._layout = None, layout
+        else:
+            self._node = node or select(parent).node
+            self._layout = self._node.outline
+
+    @property
+    def node(self) -> Node:  # type: ignore[override]
+        latest = self._owner.node
+        if latest is not self._seen or (latest.flags & LIVE and current_mode().mask & LIVE & ~self._mask):
+            mode = current_mode()
+            with mode.but(mask=self._mask & ~LIVE | mode.mask & LIVE, absorbing=False):
+                self._node = self._select(self._parent).node
+            self._seen = None if mode.mask & LIVE & ~self._mask else latest  # a trace's nodes must not outlive it
+        return self._node
+
+    @property
+    def _outline(self) -> Array:
+        return self._layout
+
+    def is_slice(self, parent: Tensor, index: Any) -> bool:
+        return self._parent is parent and self._key is not None and items_of(index) == (self._key, True)
+
+    def _positions(self) -> Array:
+        if not hasattr(self, "_numbering"):
+            self._numbering = self._select(self._parent._positions())
+        return self._numbering
+
+    def _element(self, index: tuple[int, ...]) -> Tensor:
+        if self._mask | LIVE != current_mode().mask | LIVE or not self._owner.shape:
+            return super()._element(index)
+        return read(self._owner, unraveled(read(self._positions(), index), self._owner.shape))
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        if not self._writable:
+            raise ValueError("assignment destination is read-only; copy it first")
+        if self._key is not None and (index is ... or (type(index) is slice and index == slice(None))):
+            self._parent[self._key] = values.copy("K") if isinstance(values, Tensor) else values
+        elif not self._owner.shape:
+            self._owner[...] = np.reshape(operand(values), ())
+        elif not (type(values) is View and values.is_slice(self, index)):
+            self._owner[unraveled(read(self._positions(), index), self._owner.shape)] = values

@@ -1,0 +1,110 @@
+"""NumPy's ufuncs on Tensors, with their keywords."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import UnsupportedError
+from ..core.node import Array, Handle, dtype_of, shape_of
+from ..core.op import PRIMITIVES, detach, identity
+from ..ops import arithmetic
+from ..ops.piecewise import FLAT, absolute, where
+from ..ops.products import matmul as matmul_op
+from ..ops.special import SPECIAL
+from . import folds
+from .dispatch import is_neutral, name_of, stored, without_derivative
+from .operands import as_tensor, converted, floating, operand
+
+
+def power(x: Array, y: Array) -> Array:
+    if type(y) in (int, float) and dtype_of(x).kind == "f":
+        return arithmetic.square(x) if y == 2 else arithmetic.fixed_power(x, exponent=y)
+    return arithmetic.power(x, y)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    ranks = len(shape_of(a)), len(shape_of(b))
+    if ranks[0] == 1 and ranks[1] > 2:
+        return matmul_op(a[None], b)[..., 0, :]
+    return matmul_op(a, b[:, None])[..., 0] if ranks[1] == 1 and ranks[0] > 2 else matmul_op(a, b)
+
+
+def vecdot(a: Array, b: Array, axis: int = -1) -> Array:
+    return matmul(np.moveaxis(a, axis, -1)[..., None, :], np.moveaxis(b, axis, -1)[..., None])[..., 0, 0]
+
+
+def _frexp(x: Array) -> tuple[Array, Array]:
+    exponent = without_derivative(np.frexp, (detach(x),), {}, "np.frexp")[1]
+    return np.ldexp(x, -exponent), exponent
+
+
+UFUNCS: dict[Any, Callable[..., Any]] = {
+    **{getattr(np, name): op for name, op in PRIMITIVES.items() if isinstance(getattr(np, name, None), np.ufunc)},
+    **FLAT,
+    np.power: power,
+    np.matmul: matmul,
+    np.vecdot: vecdot,
+    np.matvec: lambda a, x: matmul(a, x[..., None])[..., 0],
+    np.vecmat: lambda x, a: matmul(x[..., None, :], a)[..., 0, :],
+    np.positive: identity,
+    np.conjugate: identity,
+    np.fabs: lambda x: absolute(floating(x)),
+    np.reciprocal: lambda x: converted(1 / x, x.dtype),
+    np.float_power: lambda x, y: arithmetic.power(converted(x, np.float64), converted(y, np.float64)),
+    np.divmod: lambda x, y: (np.floor_divide(x, y), np.remainder(x, y)),
+    np.modf: lambda x: (np.fmod(x, 1), np.trunc(x)),
+    np.frexp: _frexp,
+    **dict.fromkeys((np.deg2rad, np.radians), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys((np.rad2deg, np.degrees), lambda x: x * (180 / math.pi)),
+}
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    function = UFUNCS.get(ufunc) or SPECIAL.get(ufunc.__name__)
+    if function is not None and method == "__call__" and not kwargs:
+        return function(*map(operand, inputs))
+    options = {name: x for name, x in kwargs.items() if name != "out" and not is_neutral(name, x)}
+    handler, keywords = _METHODS[method]
+    if ufunc is np.vecdot:
+        keywords = keywords | {"axis"}
+    name = name_of(ufunc) + ("" if method == "__call__" else f".{method}")
+    if function is None or options.keys() - keywords:
+        detail = f" with the keyword {min(options.keys() - keywords)}=" if function else ""
+        return without_derivative(
+            ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs, name + detail
+        )
+    outs = kwargs.get("out", (None,) * ufunc.nout)
+    mask = options.pop("where", None) if handler in (_call, _outer) else None
+    results = handler(ufunc, *inputs, **options)
+    if mask is not None and any(out is None for out in outs):
+        raise UnsupportedError(f"{name} with where= leaves entries undefined; pass out=np.zeros_like(x) too")
+    results = [
+        result if out is None else stored(result if mask is None else where(operand(mask), result, out), out)
+        for result, out in zip(results if ufunc.nout > 1 else [results], outs, strict=True)
+    ]
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def _call(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, order: Any = None, **options: Any) -> Array:
+    function = UFUNCS.get(ufunc) or SPECIAL[ufunc.__name__]
+    operands = [x if dtype is None or np.dtype(dtype) == bool else converted(x, dtype) for x in map(operand, inputs)]
+    if not any(isinstance(x, Handle) for x in operands):
+        operands[0] = as_tensor(operands[0])
+    return function(*operands, **options)
+
+
+def _outer(ufunc: np.ufunc, a: Any, b: Any, dtype: Any = None) -> Array:
+    a, b = as_tensor(a), as_tensor(b)
+    return _call(ufunc, a.reshape(a.shape + (1,) * b.ndim), b, dtype=dtype)
+
+
+_METHODS: dict[str, tuple[Callable[..., Any], set[str]]] = {
+    "__call__": (_call, {"dtype", "where", "order"}),
+    "outer": (_outer, {"dtype", "where"}),
+    "reduce": (folds.reduce, {"axis", "dtype", "keepdims", "initial", "where"}),
+    "accumulate": (folds.accumulate, {"axis", "dtype"}),
+    "reduceat": (folds.reduceat, {"axis", "dtype"}),
+    "at": (folds.at, set()),
+}

@@ -1,0 +1,1 @@
+"""Functions from functions: derivatives, batching, checkpoints and users' own primitives."""

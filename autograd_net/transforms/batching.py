@@ -1,0 +1,131 @@
+"""`vmap`: trace one example, then replay the graph with each op's batching rule."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays.operands import as_tensor
+from ..core.errors import TrackingError
+from ..core.graph import Graph, Instruction, Trace, spec_of
+from ..core.modes import LEAF, current_mode
+from ..core.node import Array, Bundle, shape_of, value_of
+from ..core.op import pick
+from ..core.trees import flatten, leaves_like, unflatten
+from .arguments import Flat, Function, handed_out, stands_alone
+
+_REFUSAL = (
+    "but under vmap that differs from example to example. "
+    "Choose with np.where, and index a plain array as ag.tensor(array)[index]"
+)
+
+
+def replay_batched(graph: Graph, inputs: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
+    """`graph` on inputs of which the marked ones have a new first axis. Every output has that axis."""
+    size = next(len(x) for x, marked in zip(inputs, batched, strict=True) if marked)
+
+    def apply(step: Instruction, operands: list[tuple[Array, bool]]) -> tuple[Array, bool]:
+        args, marks = zip(*operands, strict=True)
+        if step.op is pick or not any(marks):
+            return step.op(*args, **step.params), any(marks)
+        if step.op.batch is not None:
+            return step.op.batch(step.op, marks, *args, **step.params), True
+        return _one_by_one(step, args, marks, size), True
+
+    given = [(as_tensor(x) if marked else x, marked) for x, marked in zip(inputs, batched, strict=True)]
+    with current_mode().but(absorbing=False):
+        results = graph.interpret(given, apply)
+        return [x if marked else np.broadcast_to(as_tensor(x), (size, *shape_of(x))) for x, marked in results]
+
+
+def _one_by_one(step: Instruction, args: Sequence[Array], marks: Sequence[bool], size: int) -> Array:
+    results = [
+        step.op(*(x[k] if marked else x for x, marked in zip(args, marks, strict=True)), **step.params)
+        for k in range(size)
+    ]
+    several = type(step.spec) is Bundle
+    specs = step.spec if several else [step.spec]
+    columns = [[result[k] if several else result for result in results] for k in range(len(specs))]
+    if any(spec_of(x).shape != spec.shape for spec, column in zip(specs, columns, strict=True) for x in column):
+        raise TrackingError("under vmap a shape cannot depend on the values, as that of x[x > 0] does; use np.where")
+    stacks = [
+        np.stack(column) if size else as_tensor(np.zeros((0, *spec.shape), spec.dtype))
+        for spec, column in zip(specs, columns, strict=True)
+    ]
+    return Bundle(stacks) if several else stacks[0]
+
+
+class Batched:
+    """A function from leaves to leaves, traced once on `examples`. Call it on stacks of them."""
+
+    def __init__(self, function: Callable[..., Sequence[Array]], examples: Sequence[Array]) -> None:
+        with np.errstate(all="ignore"):  # the replay gives the warnings
+            trace = Trace(lambda *xs: [as_tensor(y) for y in function(*xs)], examples, live=False)
+        self._graph, self._extras = trace.dependent(_REFUSAL)
+
+    @property
+    def largest(self) -> int:
+        """The number of elements in the largest intermediate value of one example."""
+        specs = [step.spec for step in self._graph.instructions if type(step.spec) is not Bundle]
+        return max((math.prod(spec.shape) for spec in specs), default=1)
+
+    def __call__(self, stacks: Sequence[Array]) -> list[Array]:
+        return replay_batched(self._graph, [*stacks, *self._extras], [True] * len(stacks) + [False] * len(self._extras))
+
+
+def _axis_of_each_leaf(axes: Any, tree: Any, what: str) -> list[int | None]:
+    """Spread `axes`, which may stop short of the leaves, over all the leaves of `tree`."""
+    if axes is None or isinstance(axes, (int, np.integer)):
+        return [axes] * len(flatten(tree)[0])  # type: ignore[list-item]
+    if not isinstance(tree, (tuple, list, dict)):
+        raise ValueError(f"{what} has {axes!r} where there is a single array; give an integer or None")
+    children = list(tree.values()) if isinstance(tree, dict) else tree
+    level = (type(tree), tuple(tree) if isinstance(tree, dict) else None, ("*",) * len(children))
+    pairs = zip(leaves_like(level, axes, what), children, strict=True)
+    return [axis for part, child in pairs for axis in _axis_of_each_leaf(part, child, what)]
+
+
+def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """`f` applied to each slice of its arguments along `in_axes`, at once, with the results stacked on `out_axes`.
+
+    `in_axes` is an axis, None for an argument that all examples share, or a tuple of those. Keyword arguments are
+    mapped over their first axis.
+    """
+
+    @functools.wraps(f, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten((args, kwargs))
+        axes = _axis_of_each_leaf((in_axes, 0), (args, kwargs), "in_axes")
+        plain, mode = stands_alone(leaves), current_mode()
+        with mode.but(mask=mode.mask & ~LEAF if plain else mode.mask):
+            stacks = {k: _examples_first(leaves[k], axis) for k, axis in enumerate(axes) if axis is not None}
+            if len(sizes := sorted({len(stack) for stack in stacks.values()})) != 1:
+                raise ValueError(f"vmap needs mapped axes of one length, but their lengths are {sizes}")
+
+            def of_one(examples: list[Array]) -> Any:
+                given = dict(zip(stacks, examples, strict=True))
+                positional, named = unflatten(structure, [given.get(k, leaf) for k, leaf in enumerate(leaves)])
+                return f(*positional, **named)
+
+            firsts = [value_of(x)[0] if sizes[0] else np.ones(x.shape[1:], x.dtype) for x in stacks.values()]
+            flat = Flat(of_one, flatten(firsts)[1])
+            results = Batched(flat, firsts)(list(stacks.values()))
+            targets = _axis_of_each_leaf(out_axes, unflatten(flat.structure, results), "out_axes")
+            if None in targets:
+                raise ValueError("out_axes must give an axis for every result, not None")
+            moved = [np.moveaxis(y, 0, axis) if axis else y for y, axis in zip(results, targets, strict=True)]
+            return handed_out(unflatten(flat.structure, moved), plain)
+
+    return mapped
+
+
+def _examples_first(leaf: Any, axis: int) -> Array:
+    x = as_tensor(leaf)
+    if not -x.ndim <= axis < x.ndim:
+        raise ValueError(
+            f"vmap cannot map axis {axis} of an argument of shape {x.shape}; give None in in_axes for an argument "
+            "that all examples share, and pass a list of numbers as an array"
+        )
+    return np.moveaxis(x, axis, 0) if axis else x

@@ -1,0 +1,57 @@
+"""`checkpoint`: trade time for memory by computing a function again during the backward walk."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..arrays.operands import as_tensor
+from ..core.derivative import rule_from
+from ..core.graph import Graph, Trace
+from ..core.modes import current_mode
+from ..core.node import Array, Bundle, Handle
+from ..core.op import Op
+from ..core.trees import flatten, unflatten
+from .arguments import Flat, Function, handed_out, stands_alone
+from .batching import replay_batched
+
+
+def _replay(*args: Array, graph: Graph) -> Bundle:
+    return Bundle(x if isinstance(x, Handle) else np.asarray(x) for x in graph(*args))
+
+
+#: A whole graph as one node, which keeps its inputs and results but nothing in between.
+subgraph = Op(
+    "checkpoint",
+    _replay,
+    joint_rule=rule_from(_replay),
+    batch=lambda op, batched, *args, graph: Bundle(replay_batched(graph, args, batched)),
+)
+
+
+def checkpoint(f: Function) -> Function:
+    """The same function, whose intermediate values are not kept for the backward walk but computed again there."""
+
+    @functools.wraps(f, updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        mode = current_mode()
+        if mode.guards is not None:  # a trace needs to see every step, and the compiler plans its own memory
+            return f(*args, **kwargs)
+        leaves, structure = flatten((args, kwargs))
+        places = [k for k, leaf in enumerate(leaves) if isinstance(leaf, Handle)]
+
+        def of_tensors(tensors: list[Array]) -> Any:
+            given = dict(zip(places, tensors, strict=True))
+            positional, named = unflatten(structure, [given.get(k, leaf) for k, leaf in enumerate(leaves)])
+            return f(*positional, **named)
+
+        inputs = [leaves[k] for k in places]
+        flat = Flat(of_tensors, flatten(inputs)[1])
+        trace = Trace(lambda *xs: [as_tensor(y) for y in flat(*xs)], inputs, live=False)
+        trace.guards.clear()  # the graph is only ever run again on these same values
+        graph, extras = trace.whole()
+        results = subgraph(*inputs, *extras, graph=graph)
+        untracked = stands_alone(leaves) and not any(isinstance(y, Handle) and y.node.flags for y in results)
+        return handed_out(unflatten(flat.structure, results), untracked)
+
+    return checkpointed

@@ -1,0 +1,122 @@
+"""Forward mode, as the transpose of reverse mode, and the matrices of derivatives."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays.operands import as_tensor, converted, floating
+from ..core.derivative import Pullback
+from ..core.errors import UnsupportedError
+from ..core.node import Array, dtype_of, shape_of
+from ..core.trees import unflatten
+from .arguments import Argnums, Function, directions, handed_out, stands_alone, with_respect_to
+from .batching import Batched
+from .reverse import Linearized, grad
+
+_Linear = Callable[[Sequence[Array]], list[Array]]
+
+_ELEMENTS_AT_ONCE = 2**20  # bounds the memory of a Jacobian's intermediate values
+
+
+def _pushforward(call: Linearized, closed: bool) -> _Linear:
+    """The pullback is linear in its cotangent, so its own pullback maps tangents forward."""
+    anywhere = [np.ones(shape_of(y), dtype_of(floating(y))) for y in call.outputs]
+    return Pullback(lambda *cotangents: call.pull(cotangents), anywhere, closed)
+
+
+def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
+    """`f(*primals)` and its derivative along `tangents`. Both are tuples with one entry for each argument.
+
+    With `has_aux`, `f` returns `(value, aux)`, and `aux` comes third.
+    """
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise TypeError("jvp takes tuples with one entry for each argument: jvp(f, (x,), (v,))")
+    plain = stands_alone(primals, tangents)
+    call = Linearized(lambda args: f(*args), tuple(primals), has_aux, plain)
+    changes = _pushforward(call, plain)(directions(tangents, call.input_structure, call.inputs, "the tangent"))
+    results = (call.value, unflatten(call.output_structure, changes), call.aux)
+    return handed_out(results if has_aux else results[:2], plain)
+
+
+def hvp(f: Function, primals: Sequence[Any] | None = None, tangents: Sequence[Any] | None = None) -> Any:
+    """The Hessian of a scalar `f` times a vector, without forming the Hessian.
+
+    `hvp(f)` is the function `(x, v, *args)` that SciPy takes as `hessp`. `hvp(f, (x,), (v,))`, called like `jvp`,
+    is the product itself; for several arguments, a tuple of products.
+    """
+
+    @functools.wraps(f, updated=())
+    def product(x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+        plain = stands_alone(x, v, args, kwargs)
+        call = Linearized(lambda point: grad(f)(point, *args, **kwargs), x, False, plain)
+        shares = call.pull(directions(v, call.input_structure, call.inputs, "the vector"))
+        return handed_out(unflatten(call.input_structure, shares), plain)
+
+    if primals is None and tangents is None:
+        return product
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise TypeError("call it as hvp(f)(x, v), or with tuples as hvp(f, (x,), (v,))")
+    products = hvp(lambda args: f(*args))(tuple(primals), tuple(tangents))
+    return products[0] if len(products) == 1 else products
+
+
+def _on_basis(linear: _Linear, sources: Sequence[Array], width: int) -> list[list[Array]]:
+    """For each source and each result of `linear`: its values at all the source's unit vectors, stacked."""
+    ends = list(itertools.accumulate((math.prod(shape_of(x)) for x in sources), initial=0))
+    spans = list(itertools.pairwise(ends))
+
+    def units(first: int, count: int) -> list[Array]:
+        return [
+            np.eye(count, stop - start, first - start, dtype_of(floating(x))).reshape((count, *shape_of(x)))
+            for x, (start, stop) in zip(sources, spans, strict=True)
+        ]
+
+    batched = Batched(lambda *parts: linear(parts), [unit[0] for unit in units(0, 1)])
+    step = max(1, _ELEMENTS_AT_ONCE // max(batched.largest, width, 1))
+    chunks = [batched(units(first, min(step, ends[-1] - first))) for first in range(0, max(ends[-1], 1), step)]
+    results = [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+    return [[result[start:stop] for result in results] for start, stop in spans]
+
+
+def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The derivative of each output of `f` by each input, with shape `output.shape + input.shape`.
+
+    It goes backward where there are fewer outputs than inputs, and forward otherwise. For nested values, it nests
+    first like the result and then like the argument.
+    """
+
+    @functools.wraps(f, updated=())
+    def matrices(*args: Any, **kwargs: Any) -> Any:
+        plain = stands_alone(args, kwargs)
+        call = Linearized(*with_respect_to(f, argnums, args, kwargs), has_aux, plain)
+        rows, columns = (sum(math.prod(shape_of(x)) for x in side) for side in (call.outputs, call.inputs))
+        blocks = None
+        if rows > columns:
+            with contextlib.suppress(UnsupportedError):  # a user's rule may serve reverse mode only
+                by_input = _on_basis(_pushforward(call, plain), call.inputs, rows)
+                blocks = [[np.moveaxis(block, 0, -1) for block in row] for row in zip(*by_input, strict=True)]
+        blocks = blocks or _on_basis(call.pull, call.outputs, columns)
+        nested = [
+            unflatten(
+                call.input_structure,
+                [
+                    converted(as_tensor(block), x.dtype).reshape(shape_of(y) + x.shape)
+                    for block, x in zip(row, call.inputs, strict=True)
+                ],
+            )
+            for row, y in zip(blocks, call.outputs, strict=True)
+        ]
+        result = unflatten(call.output_structure, nested)
+        return handed_out((result, call.aux) if has_aux else result, plain)
+
+    return matrices
+
+
+def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The second derivatives of `f`, with shape `output.shape + input.shape + input.shape`."""
+    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)

@@ -1,0 +1,39 @@
+"""`primitive`: a user's own op."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ..arrays.operands import is_tracked, operand
+from ..core.errors import TrackingError
+from ..core.node import Bundle
+from ..core.trees import flatten
+from ..ops.custom import name_of, user_op
+from .arguments import Function
+
+
+def primitive(forward: Function, *rules: Callable[..., Any] | None, name: str | None = None) -> Function:
+    """A function with derivatives of your own.
+
+    `forward(*inputs, **options)` gets plain arrays, and returns an array or a tuple of them. Each input has a
+    `rule(g, out, *inputs, **options)`, which returns its share of the gradient `g` at the result `out`; give None
+    for an input on which the result does not depend smoothly. Rules written in NumPy calls serve any order.
+    """
+    label = name or name_of(forward)
+    if not all(rule is None or callable(rule) for rule in rules) or not callable(forward):
+        raise TypeError("primitive takes a forward function and then one rule (or None) for each input")
+    op = user_op(label, forward, rules)
+
+    @functools.wraps(forward, updated=())
+    def call(*inputs: Any, **options: Any) -> Any:
+        if len(inputs) != len(rules):
+            raise TypeError(
+                f"{label} has {len(rules)} rules, one for each input, but got {len(inputs)} inputs; "
+                "pass options by keyword"
+            )
+        if any(map(is_tracked, flatten(options)[0])):
+            raise TrackingError(f"the keyword options of {label} are constants; pass a tracked value by position")
+        result = op(*map(operand, inputs), **options)
+        return tuple(result) if type(result) is Bundle else result
+
+    return call

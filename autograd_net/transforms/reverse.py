@@ -1,0 +1,93 @@
+"""Reverse mode: `grad`, `value_and_grad` and `vjp`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays.operands import operand
+from ..core.derivative import Pullback
+from ..core.node import Array, dtype_of, shape_of
+from ..core.trees import flatten, unflatten
+from .arguments import Argnums, Flat, Function, differentiable, directions, handed_out, stands_alone, with_respect_to
+
+
+class Linearized:
+    """One recorded call `f(tree)`, with the nesting of its argument and of its result."""
+
+    def __init__(self, f: Function, tree: Any, has_aux: bool, closed: bool) -> None:
+        leaves, self.input_structure = flatten(tree)
+        self.inputs = [differentiable(leaf) for leaf in leaves]
+        flat = Flat(functools.partial(_with_aux, f, has_aux), self.input_structure)
+        self._pullback = Pullback(flat, self.inputs, closed)
+        self.value, self.aux = unflatten(flat.structure, self._pullback.outputs)
+        self.outputs, self.output_structure = flatten(self.value)
+
+    def pull(self, cotangents: Sequence[Array]) -> list[Array]:
+        return self._pullback([*cotangents, *[None] * (len(self._pullback.outputs) - len(self.outputs))])
+
+
+def _with_aux(f: Function, has_aux: bool, tree: Any) -> tuple[Any, Any]:
+    result = f(tree)
+    if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
+        raise TypeError(f"with has_aux=True the function must return a pair (value, aux), not {result!r:.60}")
+    value, aux = result if has_aux else (result, None)
+    if value is None:
+        raise TypeError("the function returned None; it must return the value to differentiate")
+    leaves, structure = flatten(value)
+    return unflatten(structure, [np.float64(x) if type(x) in (int, float) else operand(x) for x in leaves]), aux
+
+
+def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """A function that returns both `f(...)`, a scalar, and its gradient. See `grad`.
+
+    With `has_aux`, it returns `((value, aux), gradient)`.
+    """
+
+    @functools.wraps(f, updated=())
+    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        plain = stands_alone(args, kwargs)
+        call = Linearized(*with_respect_to(f, argnums, args, kwargs), has_aux, plain)
+        if call.output_structure != "*" or shape_of(call.value):
+            got = f"shape {call.value.shape}" if call.output_structure == "*" else f"a {type(call.value).__name__}"
+            raise TypeError(
+                f"grad needs a function that returns one scalar, but this one returned {got}. Sum the result, "
+                "use ag.jacobian, or pass has_aux=True to return other values beside it"
+            )
+        gradient = unflatten(call.input_structure, call.pull([dtype_of(call.value).type(1)]))
+        return handed_out(((call.value, call.aux) if has_aux else call.value, gradient), plain)
+
+    return value_and_gradient
+
+
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The gradient of a scalar function `f`, with respect to the argument or arguments that `argnums` names.
+
+    Arguments may nest in lists, tuples and dicts; the gradient nests alike. With `has_aux`, `f` returns
+    `(value, aux)`, and the new function `(gradient, aux)`.
+    """
+    both = value_and_grad(f, argnums, has_aux)
+
+    @functools.wraps(f, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, result = both(*args, **kwargs)
+        return (result, value[1]) if has_aux else result
+
+    return gradient
+
+
+def vjp(f: Function, *primals: Any, has_aux: bool = False) -> Any:
+    """`(f(*primals), pullback)`, where `pullback(cotangent)` gives a tuple with one gradient for each primal.
+
+    With `has_aux`, `f` returns `(value, aux)`, and `aux` comes third.
+    """
+    plain = stands_alone(primals)
+    call = Linearized(lambda args: f(*args), primals, has_aux, plain)
+
+    def pullback(cotangent: Any) -> Any:
+        shares = call.pull(directions(cotangent, call.output_structure, call.outputs, "the cotangent"))
+        return handed_out(unflatten(call.input_structure, shares), plain and stands_alone(cotangent))
+
+    value, aux = handed_out((call.value, call.aux), plain)
+    return (value, pullback, aux) if has_aux else (value, pullback)
