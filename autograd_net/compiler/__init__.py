@@ -1,0 +1,1 @@
+"""Trace, simplify, lower, fuse, emit LLVM, run. Generic over the op records."""

@@ -1,0 +1,147 @@
+"""The native loop that runs a program's table of steps, and the threads that help it with large ones.
+
+A row of the table is (kernel, arguments, tasks). A step's tasks are fixed when it is compiled, and the caller takes
+whichever no helper has taken, so neither results nor progress depend on the helpers.
+"""
+
+import ctypes
+import os
+import threading
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from .code import ADDRESS, KERNEL, Code, Pointer, Variable
+from .lanes import BOOL, INT64, Lanes, llvm_type
+from .machine import Kernel, compiled
+
+ROW = 3
+_BUSY, _ROW, _DONE, _FAILED, _LEFT = 0, 1, 2, 3, 16  # words of the board; the one that helpers watch has a cache line
+_IDLE_TURNS = 2_000_000  # about a millisecond, after which a helper goes to sleep
+
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+
+
+def _call(code: Code, row: Pointer, task: Lanes) -> Lanes:
+    kernel = code.builder.load(row.address, typ=ADDRESS)
+    kernel.type = ir.PointerType(KERNEL)  # the builder wants to know what it calls
+    arguments = code.builder.load((row + 1).address, typ=ADDRESS)
+    return Lanes(code, code.builder.call(kernel, [arguments, task.value]), INT64)
+
+
+def _read(word: Pointer) -> Lanes:
+    return Lanes(word.code, word.code.builder.load_atomic(word.address, "acquire", 8, typ=llvm_type(INT64)), INT64)
+
+
+def _change(word: Pointer, how: str, amount: Any) -> None:
+    word.code.builder.atomic_rmw(how, word.address, word.code.task.constant(amount).value, "acq_rel")
+
+
+def _swapped(word: Pointer, old: Lanes, new: Lanes) -> Lanes:
+    builder = word.code.builder
+    return Lanes(
+        word.code, builder.extract_value(builder.cmpxchg(word.address, old.value, new.value, "seq_cst"), 1), BOOL
+    )
+
+
+def _take_a_task(code: Code, board: Pointer) -> Lanes:
+    """Run one of the posted tasks if any is left. Returns how many were."""
+    left = _read(board + _LEFT)
+    with code.when(left > 0), code.when(_swapped(board + _LEFT, left, left - 1)):
+        row = Pointer(code, code.builder.load((board + _ROW).address, typ=ADDRESS), INT64)
+        with code.when(_call(code, row, left - 1).equals(0)):
+            _change(board + _FAILED, "xchg", 1)
+        _change(board + _DONE, "add", 1)
+    return left
+
+
+def _emit_run(code: Code) -> None:
+    """Arguments: the board, then the table. Runs from step `task`, and returns the step that stopped it."""
+    board, step = code.pointer(0, INT64), Variable(code.task)
+    with code.until() as stop:
+        row = code.words + (step.value * ROW + 1)
+        tasks, move = row[2], Variable(code.constant(1))
+        alone = Variable(code.constant(True, BOOL))
+        with code.when(tasks > 1, likely=False), code.when(_swapped(board + _BUSY, code.constant(0), code.constant(1))):
+            alone.value = code.constant(False, BOOL)
+            code.builder.store(row.address, (board + _ROW).address)
+            board[_DONE] = board[_FAILED] = 0
+            _change(board + _LEFT, "xchg", tasks)
+            with code.until() as leave:
+                _take_a_task(code, board)
+                leave(_read(board + _DONE).equals(tasks))
+            move.value = 1 - board[_FAILED]
+            _change(board + _BUSY, "xchg", 0)
+        with code.when(alone.value, likely=True), code.loop(0, tasks) as task:
+            move.value = move.value * _call(code, row, task)
+        step.value = step.value + move.value
+        stop(move.value.equals(0))
+    code.finish(step.value)
+
+
+def _emit_help(code: Code) -> None:
+    """Arguments: the board. Takes tasks until it has been idle for `task` turns."""
+    idle = Variable(code.constant(0))
+    with code.until() as leave:
+        idle.value = (_take_a_task(code, code.words) > 0).select(0, idle.value + 1)
+        leave(idle.value > code.task)
+
+
+def _emit_stop(code: Code) -> None:
+    code.finish(0)
+
+
+def _emit_repeat(code: Code) -> None:
+    """Arguments: the counter, the count, and how far back the loop begins."""
+    counter = code.pointer(0, INT64)
+    counter[0] = done = counter[0] + 1
+    code.finish((done < code.pointer(1, INT64)[0]).select(code.words[2], 1))
+
+
+STOP, REPEAT = Kernel(_emit_stop), Kernel(_emit_repeat)
+
+
+def thread_limit() -> int:
+    """The user's limit, or else the cores that this process may use, up to eight."""
+    for name in ("AUTOGRAD_NET_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        if os.environ.get(name, "").isdigit():
+            return max(1, int(os.environ[name]))
+    return min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+class Driver:
+    def __init__(self) -> None:
+        run, assist, *_ = compiled([Kernel(_emit_run), Kernel(_emit_help), STOP, REPEAT])
+        self.run, self._assist = _Entry(run.address), _Entry(assist.address)
+        self._board = np.zeros(32, np.int64)
+        self.board = self._board.ctypes.data
+        for kept in (run.engine, self._board):  # a helper may still be spinning when the interpreter shuts down
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
+        self._forget_helpers()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_helpers)
+
+    def _forget_helpers(self) -> None:
+        self._board[:] = 0
+        self._alarms: list[threading.Lock] | None = None
+
+    def wake_helpers(self) -> None:
+        if self._alarms is None:
+            self._alarms = [threading.Lock() for _ in range(thread_limit() - 1)]
+            for alarm in self._alarms:
+                threading.Thread(target=self._help, args=(alarm,), name="autograd_net", daemon=True).start()
+        for alarm in self._alarms:
+            if alarm.locked():
+                try:  # noqa: SIM105 (another caller may have been quicker)
+                    alarm.release()
+                except RuntimeError:
+                    pass
+
+    def _help(self, alarm: threading.Lock) -> None:
+        while alarm.acquire():
+            self._assist(self.board, _IDLE_TURNS)
+
+
+driver = cache(Driver)

@@ -1,0 +1,157 @@
+"""From stores to kernels: write in place where that is safe, and run neighbours over one domain in one loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .loops import Load, Operation, Save, loop_kernel
+from .steps import Access, Apply, Buffer, Call, Expression, LoopEdge, NumPyCall, Step, Store, lifetimes
+
+_MOST_ADDRESSES = 14  # in a loop; past that they no longer fit in registers
+
+
+def fused(steps: Sequence[Step], largest_kernel: int) -> list[Call | NumPyCall | LoopEdge]:
+    groups = _grouped(_without_copies(steps), largest_kernel)
+    spans = lifetimes(groups, merged=True)
+    calls = [group.call(spans) if isinstance(group, _Group) else group for group in groups]
+    return [call for call in calls if call is not None]
+
+
+def _without_copies(steps: Sequence[Step]) -> list[Step]:
+    """Let a write take over the buffer that it would have copied, where nothing reads that buffer again."""
+    spans = lifetimes(steps, merged=False)
+    kept = []
+    for position, step in enumerate(steps):
+        if isinstance(step, Store) and step.is_copy and step.target:
+            source, copy = step.reads[0].buffer, step.target.buffer
+            if source.temporary and copy.temporary and spans[source][1] == position:
+                copy.merged = source.merged
+                continue
+        kept.append(step)
+    return kept
+
+
+def _place(access: Access) -> tuple[Any, ...]:
+    return access.buffer.merged, access.offset, access.strides, access.index
+
+
+class _Group:
+    """Stores that share one loop. Each buffer that it writes is touched at one element a turn, so order is kept."""
+
+    def __init__(self, domain: tuple[int, ...]) -> None:
+        self.domain = domain
+        self.stores: list[Store] = []
+        self.places: dict[Buffer, set[tuple[Any, ...]]] = {}
+        self.written: dict[Buffer, bool] = {}  # whether each element is final as soon as its turn has come
+        self.size = 0
+
+    def buffers(self) -> Iterator[Buffer]:
+        return iter(self.places)
+
+    def accepts(self, store: Store, largest: int) -> bool:
+        if store.domain != self.domain or self.size + getattr(store.value, "size", 0) > largest:
+            return False
+        if not self.domain:  # one turn: the stores simply follow each other
+            return True
+        if len(self.places.keys() | {buffer.merged for buffer in store.buffers()}) > _MOST_ADDRESSES + len(
+            self.written
+        ):
+            return False
+        for access in store.reads:
+            buffer = access.buffer.merged
+            if buffer in self.written and not (self.written[buffer] and self.places[buffer] == {_place(access)}):
+                return False
+        target = store.target
+        if target is None or target.buffer.merged not in self.places:
+            return True
+        same = self.places[target.buffer.merged] == {_place(target)}
+        return same and _is_plain(store) and self.written.get(target.buffer.merged, True)
+
+    def add(self, store: Store) -> None:
+        self.stores.append(store)
+        self.size += 1 + getattr(store.value, "size", 0)
+        for access in [*store.reads, store.target] if store.target else store.reads:
+            self.places.setdefault(access.buffer.merged, set()).add(_place(access))
+        if store.target:
+            self.written[store.target.buffer.merged] = _is_plain(store)
+
+    def call(self, spans: dict[Buffer, list[int]]) -> Call | None:
+        """The kernel, which names no buffer and so serves every group of the same form, with its arguments."""
+        operations: list[Any] = []
+        addresses: dict[tuple[Buffer, int], int] = {}
+        held: dict[Buffer, dict[tuple[Any, ...], int]] = {}  # what is already in a register
+
+        def address(access: Access) -> int:
+            return addresses.setdefault((access.buffer.merged, access.offset), len(addresses))
+
+        def number(operation: Any) -> int:
+            operations.append(operation)
+            return len(operations) - 1
+
+        def visit(x: Expression) -> int:
+            if isinstance(x, Apply):
+                return number(Operation(x.formula, tuple([visit(arg) for arg in x.args]), x.dtypes, x.dtype))
+            known = held.setdefault(x.buffer.merged, {})
+            if (place := _place(x)) not in known:
+                known[place] = number(Load(address(x), x.dtype, x.strides, None if x.index is None else visit(x.index)))
+            return known[place]
+
+        for store in self.stores:
+            value, target = visit(store.value), store.target
+            if target is None:
+                continue
+            buffer, plain = target.buffer.merged, _is_plain(store)
+            if plain and held.get(buffer, {}).get(_place(target)) == value:
+                continue
+            if plain and store.value.dtype != target.dtype:
+                value = number(Operation(_same, (value,), (target.dtype,), target.dtype))
+            held[buffer] = {_place(target): value} if plain else {}
+            private = buffer.temporary and spans[buffer][0] == spans[buffer][1] and len(self.places[buffer]) == 1
+            if not (plain and private):
+                index = None if target.index is None else visit(target.index)
+                number(Save(address(target), target.dtype, target.strides, index, value, store.combine, store.start))
+        if not any(type(x) is not Load for x in operations):
+            return None
+        kernel, tasks = loop_kernel(self.domain, tuple(operations))
+        count = sum(type(x) is Operation for x in operations)
+        return Call(kernel, list(addresses), tasks, f"{count} fused over {self.domain}")
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+def _is_plain(store: Store) -> bool:
+    return store.combine is None and store.target is not None and store.target.index is None
+
+
+def _grouped(steps: Sequence[Step], largest: int) -> list[Any]:
+    groups: list[Any] = []
+    last_write: dict[Buffer, int] = {}
+    last_use: dict[Buffer, int] = {}
+    barrier = 0
+    for step in steps:
+        position = len(groups)
+        if isinstance(step, Store):
+            # The earliest group that it may join is the last that it must not overtake.
+            earliest = max([barrier, *(last_write.get(access.buffer.merged, 0) for access in step.reads)])
+            if step.target:
+                earliest = max(earliest, last_use.get(step.target.buffer.merged, 0))
+            for k in (earliest, position - 1):
+                if 0 <= k < len(groups) and isinstance(groups[k], _Group) and groups[k].accepts(step, largest):
+                    position = k
+                    break
+            else:
+                groups.append(_Group(step.domain))
+            groups[position].add(step)
+            written = [step.target.buffer] if step.target else []
+        else:
+            groups.append(step)
+            written = list(step.buffers())
+            barrier = position if isinstance(step, LoopEdge) else barrier
+        for buffer in step.buffers():
+            last_use[buffer.merged] = max(last_use.get(buffer.merged, 0), position)
+        for buffer in written:
+            last_write[buffer.merged] = position
+    return groups

@@ -1,0 +1,343 @@
+"""From a graph to steps, through each op's native form.
+
+An elementwise result that is used once stays an expression, and is computed inside whatever uses it.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..core.drafts import Read, Write
+from ..core.graph import Graph, Instruction, Spec
+from ..core.native import Formula
+from ..core.node import Bundle, Shape
+from .lanes import BOOL, INT64, is_native
+from .loops import vector_axis
+from .machine import Kernel
+from .matmul import matmul_call
+from .steps import (
+    Access,
+    Apply,
+    Buffer,
+    Call,
+    Expression,
+    LoopEdge,
+    NumPyCall,
+    Ref,
+    Step,
+    Store,
+    accesses,
+    allocate,
+    row_major,
+    squeezed,
+)
+
+_ORIGIN = np.zeros(1, np.int8)
+
+
+class Lazy:
+    """An array that is still an expression over its own domain."""
+
+    __slots__ = ("dtype", "expression", "shape", "weak")
+
+    def __init__(self, expression: Expression, shape: Shape, weak: bool = False) -> None:
+        self.expression, self.shape, self.dtype, self.weak = expression, shape, expression.dtype, weak
+
+
+Value = Ref | Lazy
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+@lru_cache(1024)
+def _checked_offset(length: int, stride: int) -> Formula:
+    def offset(index: Any) -> Any:
+        ((index >= -length) & (index < length)).required()
+        return (index < 0).select(index + length, index) * stride
+
+    return offset
+
+
+@lru_cache(1024)
+def _affine(start: int, stride: int) -> Formula:
+    return lambda counter: counter * stride + start
+
+
+def _applied(formula: Formula, dtype: np.dtype[Any], *args: Expression) -> Apply:
+    return Apply(formula, args, (dtype,) * len(args), dtype, 1 + sum(getattr(arg, "size", 0) for arg in args))
+
+
+def _outline(x: Ref) -> np.ndarray:
+    """An array with x's strides and one byte an element, for NumPy to take views of. It must never be read."""
+    return np.lib.stride_tricks.as_strided(_ORIGIN, x.shape, x.strides) if x.shape else _ORIGIN.reshape(())
+
+
+class Lowering:
+    """Collects steps. `core.native.Lowering` says what each public method means."""
+
+    def __init__(self, largest_expression: int) -> None:
+        self.steps: list[Step] = []
+        self._largest = largest_expression
+
+    def lower(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        uses = Counter([slot for step in graph.instructions for slot in step.args] + list(graph.outputs))
+        overwritten = {step.args[0] for step in graph.instructions if isinstance(step.op, Write)}
+        values: list[Any] = [self.stored(x) if uses[slot] > 1 else x for slot, x in enumerate(inputs)]
+        for slot, step in enumerate(graph.instructions, len(values)):
+            value = self._instruction(step, [values[arg] for arg in step.args])
+            if isinstance(step.op, Read) and step.args[0] in overwritten:
+                value = self.copied(value)  # or this view would force the coming write to copy the whole
+            elif type(value) is Lazy and (uses[slot] > 1 or getattr(value.expression, "size", 0) >= self._largest):
+                value = self.copied(value)
+            values.append(value)
+        return [values[slot] for slot in graph.outputs]
+
+    def _instruction(self, step: Instruction, operands: list[Any]) -> Any:
+        several = type(step.spec) is Bundle
+        specs = step.spec if several else [step.spec]
+        arrays = [x for x in operands if type(x) is not Bundle]
+        if step.op.native and (len(arrays) < len(operands) or all(map(_is_computable, [*specs, *arrays]))):
+            value = step.op.native(self, step.spec, *operands, **step.params)
+            if value is not None:
+                return value
+        results = [allocate(spec.shape, spec.dtype, weak=spec.weak) for spec in specs]
+        self.steps.append(NumPyCall(step, [self.stored(x) for x in operands], results))
+        return Bundle(results) if several else results[0]
+
+    # Between expressions and memory.
+
+    def expression(self, x: Value, shape: Shape) -> Expression:
+        """`x` in a loop over `shape`. An expression is stored first if it would be computed more than once."""
+        if isinstance(x, Lazy) and (x.shape == shape or math.prod(x.shape) == math.prod(shape)):
+            return x.expression
+        return self.stored(x).over(shape)
+
+    def assign(self, target: Ref, x: Value) -> None:
+        if 0 not in target.shape:
+            self.steps.append(
+                Store(squeezed(target.shape), target.over(target.shape), self.expression(x, target.shape))
+            )
+
+    def copied(self, x: Value, contiguous: bool = False) -> Ref:
+        innermost = None
+        if not contiguous and len(squeezed(x.shape)) > 1:
+            innermost = _long_axes(x.shape)[self._vector_axis(x)]
+        copy = allocate(x.shape, x.dtype, innermost, x.weak)
+        self.assign(copy, x)
+        return copy
+
+    def _vector_axis(self, x: Value) -> int:
+        expression = self.expression(x, x.shape)
+        strides = tuple(access.strides for access in accesses(expression, []))
+        return vector_axis(squeezed(x.shape), strides, getattr(expression, "size", 0), x.dtype.itemsize)
+
+    def stored(self, x: Value) -> Ref:
+        return x if isinstance(x, Ref) else self.copied(x)
+
+    def contiguous(self, x: Value) -> Ref:
+        return x if isinstance(x, Ref) and x.is_contiguous else self.copied(x, contiguous=True)
+
+    def constant(self, array: np.ndarray) -> Ref:
+        content = np.ascontiguousarray(array)
+        return Ref(Buffer(array.size, array.dtype, False, content), 0, array.shape, row_major(array.shape))
+
+    def require(self, condition: Formula, *operands: Value) -> None:
+        """Stop the program here unless `condition` holds at every element."""
+        shape = operands[0].shape
+        if 0 not in shape:
+            args = tuple(self.expression(x, shape) for x in operands)
+            check = Apply(condition, args, tuple(x.dtype for x in operands), BOOL, 1)
+            self.steps.append(Store(squeezed(shape), None, _applied(_required, BOOL, check)))
+
+    # The protocol.
+
+    def map(self, formula: Formula, result: Spec, *operands: Value, dtypes: Sequence[Any] | None = None) -> Lazy:
+        args = tuple([self.expression(x, result.shape) for x in operands])
+        casts = (result.dtype,) * len(args) if dtypes is None else tuple(map(np.dtype, dtypes))
+        size = 1 + sum([arg.size for arg in args if type(arg) is Apply])
+        return Lazy(Apply(formula, args, casts, result.dtype, size), result.shape, result.weak)
+
+    def reduce(self, combine: Formula, start: float, result: Spec, x: Value, axes: Shape) -> Value | None:
+        if result.dtype.kind not in "fi":
+            return None
+        kept = tuple(1 if k in axes else n for k, n in enumerate(x.shape))
+        if kept == x.shape:
+            return self.reshape(self.map(_same, Spec(kept, result.dtype), x), result.shape)
+        if result.dtype.kind == "i" and math.isinf(start):
+            start = np.iinfo(result.dtype).max if start > 0 else np.iinfo(result.dtype).min
+        innermost = _long_axes(x.shape)[self._vector_axis(x)]
+        if innermost in axes:  # any layout is as easy to write, so suit the readers
+            innermost = None if (1, *squeezed(kept))[-1] >= 8 else kept.index(max(kept))
+        target = allocate(kept, result.dtype, innermost)
+        self.steps.append(Store(squeezed(x.shape), target.over(x.shape), self.expression(x, x.shape), combine, start))
+        return self.reshape(target, result.shape)
+
+    def view(self, x: Value, rearrange: Callable[[np.ndarray], np.ndarray]) -> Value:
+        if isinstance(x, Lazy):
+            outline = _outline(allocate(x.shape, x.dtype))
+            if (seen := rearrange(outline)).size == outline.size and seen.flags.c_contiguous:
+                return self.reshape(x, seen.shape)
+        ref = self.stored(x)
+        seen = rearrange(_outline(ref))
+        shift = seen.__array_interface__["data"][0] - _ORIGIN_ADDRESS
+        return Ref(ref.buffer, ref.offset + shift, seen.shape, seen.strides)
+
+    def reshape(self, x: Value, shape: Shape) -> Value:
+        if squeezed(x.shape) == squeezed(shape):
+            if isinstance(x, Lazy):
+                return Lazy(x.expression, shape)
+            strides = iter(x.over(x.shape).strides)
+            return Ref(x.buffer, x.offset, shape, tuple([0 if n == 1 else next(strides) for n in shape]))
+        if isinstance(x, Ref) and not any(x.strides):
+            return Ref(x.buffer, x.offset, shape, (0,) * len(shape))
+        ref = self.contiguous(x)
+        return Ref(ref.buffer, ref.offset, shape, row_major(shape))
+
+    def join(self, result: Spec, parts: Sequence[Value], axis: int) -> Ref:
+        whole, start = allocate(result.shape, result.dtype), 0
+        for part in parts:
+            self.assign(Ref(whole.buffer, start * whole.strides[axis], part.shape, whole.strides), part)
+            start += part.shape[axis]
+        return whole
+
+    def _indexed(self, x: Ref, indices: Sequence[Value], axis: int) -> tuple[Shape, Access]:
+        end = axis + len(indices)
+        middle = np.broadcast_shapes(*(index.shape for index in indices))
+        shape = x.shape[:axis] + middle + x.shape[end:]
+        offset = None
+        for k, index in enumerate(indices, axis):
+            spread = self.expression(self.reshape(index, index.shape + (1,) * len(x.shape[end:])), shape)
+            term = _applied(_checked_offset(x.shape[k], x.strides[k]), INT64, spread)
+            offset = term if offset is None else _applied(operator.add, INT64, offset, term)
+        strides = x.strides[:axis] + (0,) * len(middle) + x.strides[end:]
+        return shape, Ref(x.buffer, x.offset, shape, strides).over(shape)._replace(index=offset)
+
+    def take(self, result: Spec, x: Value, indices: Sequence[Value], axis: int) -> Lazy:
+        return Lazy(self._indexed(self.stored(x), indices, axis)[1], result.shape)
+
+    def _writable(self, x: Value, values: Value) -> tuple[Ref, Value]:
+        """A copy of `x` to write to, and `values` in a form that does not keep the original alive."""
+        if isinstance(x, Lazy) or not x.is_whole or min(x.strides, default=0) < 0:
+            return self.copied(x, contiguous=True), values
+        if any(access.buffer is x.buffer for access in accesses(self.expression(values, values.shape), [])):
+            values = self.copied(values)
+        copy = x._replace(buffer=Buffer(x.buffer.size, x.dtype))
+        store = Store(squeezed(x.shape), copy.over(x.shape), x.over(x.shape))
+        store.is_copy = True
+        self.steps.append(store)
+        return copy, values
+
+    def put(self, x: Value, values: Value, indices: Sequence[Value], axis: int, add: bool) -> Ref | None:
+        if add and x.dtype == BOOL:
+            return None
+        whole, values = self._writable(x, values)
+        shape, target = self._indexed(whole, indices, axis)
+        self.steps.append(Store(squeezed(shape), target, self.expression(values, shape), operator.add if add else None))
+        return whole
+
+    def put_slice(self, x: Value, values: Value, key: Any, add: bool) -> Ref:
+        whole, values = self._writable(x, values)
+        part: Any = self.view(whole, lambda array: array[key if ... in key else (*key, ...)])
+        self.assign(part, self.map(operator.add, Spec(part.shape, part.dtype), part, values) if add else values)
+        return whole
+
+    def matmul(self, result: Spec, a: Value, b: Value, multiply: Formula | None) -> Value | None:
+        if result.dtype.kind != "f":
+            return None
+        (rows, depth), columns = a.shape[-2:], b.shape[-1]
+        if min(rows, depth, columns) == 1 or multiply or rows * depth * columns <= 64:
+            if multiply and min(rows, depth, columns) > 32:
+                return None
+            # As a broadcast product and a sum, so that it fuses with its neighbours.
+            a, b = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, depth, columns))
+            shape = (*result.shape[:-1], depth, columns)
+            products = self.map(multiply or operator.mul, Spec(shape, result.dtype), a, b)
+            return self.reduce(operator.add, 0, result, products, (len(shape) - 2,))
+        a, b = (
+            self.stored(x if x.dtype == result.dtype else self.map(_same, Spec(x.shape, result.dtype), x))
+            for x in (a, b)
+        )
+        planned = matmul_call(result, a, b)
+        if planned is not None:
+            self.steps.append(planned[0])
+        return planned and planned[1]
+
+    def routine(
+        self,
+        emit: Callable[..., None],
+        settings: tuple[Hashable, ...],
+        results: Sequence[Spec],
+        *operands: Any,
+        tasks: int = 1,
+    ) -> list[Ref]:
+        outputs = [allocate(spec.shape, spec.dtype) for spec in results]
+        arguments: list[Any] = []
+        for x in (*operands, *outputs):
+            ref = x if isinstance(x, int) else self.constant(x) if isinstance(x, np.ndarray) else self.contiguous(x)
+            arguments.append(ref if isinstance(ref, int) else (ref.buffer, ref.offset))
+        self.steps.append(
+            Call(Kernel(emit, settings), arguments, tasks, emit.__name__.strip("_").removeprefix("emit_"))
+        )
+        return outputs
+
+    def loop(
+        self,
+        body: Graph,
+        carries: Sequence[Ref],
+        xs: Sequence[Ref],
+        extras: Sequence[Ref],
+        count: Ref,
+        length: int,
+        reverse: bool,
+    ) -> list[Ref]:
+        """Run `body` `count` times, at least once, updating `carries` in place. Returns its other outputs, stacked."""
+        counter = allocate((), INT64)
+        self.assign(counter, self.constant(np.array(0)))
+        edge = LoopEdge(counter.buffer, count, frozenset(carry.buffer for carry in carries))
+        self.steps.append(edge)
+
+        def row(x: Ref) -> Access:
+            shape, stride = x.shape[1:], x.strides[0]
+            position = _affine(stride * (length - 1), -stride) if reverse else _affine(0, stride)
+            offset = _applied(position, INT64, counter.over(shape))
+            return Ref(x.buffer, x.offset, shape, x.strides[1:]).over(shape)._replace(index=offset)
+
+        outputs = self.lower(body, [*carries, *(Lazy(row(x), x.shape[1:]) for x in xs), *extras])
+        stacks = [allocate((length, *y.shape), y.dtype) for y in outputs[len(carries) :]]
+        for stack, y in zip(stacks, outputs[len(carries) :], strict=True):
+            if 0 not in y.shape:
+                self.steps.append(Store(squeezed(y.shape), row(stack), self.expression(y, y.shape)))
+        # All the new values are complete before any old one is replaced.
+        fresh = [
+            new if isinstance(new, Ref) and (new == old or new.buffer not in edge.carried) else self.copied(new, True)
+            for old, new in zip(carries, outputs, strict=False)
+        ]
+        for old, new in zip(carries, fresh, strict=True):
+            if new != old:
+                self.assign(old, new)
+        self.steps.append(edge)
+        return stacks
+
+
+_ORIGIN_ADDRESS = _ORIGIN.__array_interface__["data"][0]
+
+
+def _required(condition: Any) -> Any:
+    return condition.required()
+
+
+def _long_axes(shape: Shape) -> list[int]:
+    return [k for k, n in enumerate(shape) if n != 1]
+
+
+def _is_computable(x: Any) -> bool:
+    return 0 not in x.shape and is_native(x.dtype)
