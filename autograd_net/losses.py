@@ -1,0 +1,178 @@
+"""Losses. Each is called as `loss(output, target)`, with a row an example."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from .arrays.operands import as_tensor, converted, floating, is_tracked, operand
+from .arrays.reducing import log_softmax, softplus
+from .core.node import Array, Handle, value_of
+
+__all__ = [
+    "Loss",
+    "absolute_error",
+    "binary_cross_entropy",
+    "cross_entropy",
+    "half_squared_error",
+    "huber",
+    "mean_squared_error",
+    "perceptron",
+    "squared_error",
+]
+
+
+def _like_output(target: Array, shape: tuple[int, ...]) -> Array:
+    """An (n,) target goes with an (n, 1) output; it is never broadcast."""
+    if (
+        target.shape != shape
+        and (*target.shape, 1) != shape
+        and target.shape != (*shape, 1)
+        and not target.size == 1 == np.prod(shape)
+    ):
+        hint = "; for class labels, use cross_entropy or ag.OneOfN" if target.shape == shape[:-1] else ""
+        raise ValueError(f"the target has shape {target.shape}, but the output has shape {shape}{hint}")
+    return target if target.shape == shape else target.reshape(shape)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A per-example form and a reduction.
+
+    `per_example(output, target)` gives one number for each row; any further axes are reduced like the rows.
+    `reduction` is "sum" or "mean". `targets(target, output_shape)` checks the target and brings it to the form that
+    `per_example` takes; by default that is the output's shape.
+    """
+
+    per_example: Callable[[Array, Array], Array]
+    reduction: Literal["sum", "mean"] = "mean"
+    targets: Callable[[Array, tuple[int, ...]], Array] = _like_output
+
+    def __post_init__(self) -> None:
+        if self.reduction not in ("sum", "mean"):
+            raise ValueError(f"reduction must be 'sum' or 'mean', not {self.reduction!r}")
+
+    def __call__(self, output: Any, target: Any, *, weights: Any = None) -> Array:
+        """The loss of a set of examples. With `weights`, one an example, a mean is the weighted mean."""
+        given = [operand(x) for x in (output, target, 1 if weights is None else weights)]
+        output, target = floating(as_tensor(given[0])), as_tensor(given[1])
+        if weights is not None and (weights := as_tensor(given[2])).shape != output.shape[:1]:
+            raise ValueError(f"give one weight for each example: {output.shape[:1]}, not shape {weights.shape}")
+        total, count = self.total(output, self.targets(target, output.shape), weights)
+        count = count if weights is None else converted(floating(weights).mean(), total.dtype) * count
+        result = total / count if self.reduction == "mean" else total
+        return result if any(isinstance(x, Handle) for x in given) else value_of(result)
+
+    def _user_code(self) -> list[Any]:
+        return [self.per_example]
+
+    def total(self, output: Array, target: Array, weights: Array | None) -> tuple[Array, int]:
+        """The weighted sum of the terms for checked targets, and their number."""
+        terms = self.per_example(output, converted(target, output.dtype) if target.dtype.kind == "f" else target)
+        if weights is None:
+            return terms.sum(), terms.size
+        if terms.shape[:1] != weights.shape:
+            raise ValueError(
+                f"per_example must give a number for each of {len(weights)} rows, but gave shape {terms.shape}"
+            )
+        weights = converted(weights, terms.dtype)
+        return (terms * weights.reshape(weights.shape + (1,) * (terms.ndim - 1))).sum(), terms.size
+
+
+def _error(output: Array, target: Array) -> Array:
+    return output - converted(target, output.dtype)
+
+
+def _squares(output: Array, target: Array) -> Array:
+    return np.square(_error(output, target))
+
+
+def _half_squares(output: Array, target: Array) -> Array:
+    return 0.5 * _squares(output, target)
+
+
+def _distances(output: Array, target: Array) -> Array:
+    return abs(_error(output, target))
+
+
+def _huber(output: Array, target: Array, *, delta: float) -> Array:
+    error = _error(output, target)
+    near = abs(error) <= delta
+    return np.where(near, 0.5 * np.square(np.where(near, error, 0)), delta * (abs(error) - 0.5 * delta))
+
+
+def _require(condition: Array, message: str) -> None:
+    if not is_tracked(condition) and not np.all(value_of(condition)):
+        raise ValueError(message)
+
+
+def _probabilities(target: Array, shape: tuple[int, ...]) -> Array:
+    _require((target >= 0) & (target <= 1), "the targets must lie in [0, 1]; code two classes as 0 and 1")
+    return _like_output(target, shape)
+
+
+def _classes(target: Array, shape: tuple[int, ...]) -> Array:
+    if not shape or shape[-1] < 2:
+        raise ValueError(
+            f"cross_entropy needs a logit for each class, but the output has shape {shape}; for one logit, use binary_cross_entropy"
+        )
+    if target.shape == shape:
+        return floating(_probabilities(target, shape))
+    if target.shape not in (shape[:-1], (*shape[:-1], 1)):
+        raise ValueError(
+            f"for an output of shape {shape}, give class indices of shape {shape[:-1]} or 1-of-n rows; got shape {target.shape}"
+        )
+    message = f"class indices must be whole numbers from 0 to {shape[-1] - 1}; code other labels with ag.OneOfN"
+    _require((target >= 0) & (target < shape[-1]) & (target == np.floor(target)), message)
+    return converted(target, np.int64).reshape(shape[:-1])
+
+
+def _cross_entropy(logits: Array, target: Array) -> Array:
+    logs = log_softmax(logits)
+    if target.dtype.kind == "f":
+        return -(target * np.where((target == 0) & (logs == -np.inf), 0, logs)).sum(-1)
+    chosen = -np.where(target[..., None] == np.arange(logits.shape[-1]), logs, 0).sum(-1)
+    return np.where((target >= 0) & (target < logits.shape[-1]), chosen, np.nan)  # traced indices were not checked
+
+
+def _binary_cross_entropy(logits: Array, target: Array) -> Array:
+    target = converted(target, logits.dtype)
+    wrong, missed = softplus(logits), softplus(-logits)
+    return (1 - target) * np.where(np.isinf(wrong) & (target == 1), 0, wrong) + target * np.where(
+        np.isinf(missed) & (target == 0), 0, missed
+    )
+
+
+def _perceptron(net_input: Array, target: Array) -> Array:
+    return (converted(net_input > 0, net_input.dtype) - converted(target, net_input.dtype)) * net_input
+
+
+#: ½ Σ (t − o)², over examples and outputs.
+half_squared_error = Loss(_half_squares, "sum")
+#: Σ (t − o)², over examples and outputs.
+squared_error = Loss(_squares, "sum")
+#: The mean of (t − o)² over all entries.
+mean_squared_error = Loss(_squares, "mean")
+#: The mean of |t − o| over all entries.
+absolute_error = Loss(_distances, "mean")
+#: The mean over examples of −log softmax(logits)[class]. Targets are class indices or 1-of-n rows.
+cross_entropy = Loss(_cross_entropy, "mean", _classes)
+#: The mean over all entries of −t log σ(logit) − (1 − t) log(1 − σ(logit)).
+binary_cross_entropy = Loss(_binary_cross_entropy, "mean", _probabilities)
+#: Σ (o − t) a, where a is a linear output, o is 1 if a > 0 and else 0, and t is 0 or 1. With SGD: the perceptron rule.
+perceptron = Loss(_perceptron, "sum", _probabilities)
+
+
+def huber(delta: float = 1.0) -> Loss:
+    """The loss that is ½ e² for errors within `delta` and linear beyond; the mean over all entries."""
+    if not isinstance(delta, (int, float, np.number)) or not delta > 0:
+        raise ValueError(f"delta must be a positive number, as in loss=huber(1.0); got {delta!r:.40}")
+    return Loss(partial(_huber, delta=float(delta)), "mean")
+
+
+def takes_logits(loss: Any) -> bool:
+    return getattr(loss, "per_example", None) in (_cross_entropy, _binary_cross_entropy, _perceptron)

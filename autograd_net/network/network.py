@@ -1,0 +1,295 @@
+"""`Network`: making one, and running it."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ..arrays.operands import as_tensor, converted, operand
+from ..arrays.parameter import Parameter
+from ..arrays.tensor import Tensor
+from ..core.extras import optional
+from ..core.node import Array, Handle, value_of
+from . import edge_tables
+from .activations import Activation, function_of, label_of
+from .inspection import UnitState, unit_states
+from .structure import Structure, in_order
+from .units import Initializer, Name, listed
+
+_SCALARS_AT_ONCE = 2**21  # in `predict`, so that its memory does not grow with the data
+
+
+class Network(Structure):
+    """Any acyclic graph of named units. A row of the data is an example.
+
+    Build it with `input` and `add`, or with `layered`, `from_edges` or `from_adjacency`. `init` is "fan_in" (uniform
+    with variance 1 / fan-in), "he", "glorot", "small" (uniform in ±0.05), or a function `(rng, fan_in, size)`.
+    """
+
+    @classmethod
+    def layered(
+        cls,
+        sizes: Sequence[int],
+        *,
+        activation: Activation = "sigmoid",
+        output_activation: Activation | None = None,
+        bias: bool = True,
+        dropout: float = 0.0,
+        seed: Any = None,
+        dtype: Any = np.float64,
+        init: Initializer = "fan_in",
+    ) -> Self:
+        """Fully connected layers, named "input", "hidden1", "hidden2", ... and "output". `dropout` is for the hidden."""
+        if len(sizes) < 2:
+            raise ValueError(f"sizes must give at least the input's and the output's, but is {list(sizes)}")
+        net = cls(seed=seed, dtype=dtype, init=init)
+        last = net.input("input", sizes[0])
+        for k, size in enumerate(sizes[1:-1], 1):
+            last = net.add(f"hidden{k}", last, activation=activation, size=size, bias=bias, dropout=dropout)
+        net.add("output", last, activation=output_activation or activation, size=sizes[-1], bias=bias)
+        return net
+
+    @classmethod
+    def from_edges(
+        cls,
+        edges: Any,
+        *,
+        inputs: Iterable[Name] | None = None,
+        outputs: Iterable[Name] | None = None,
+        activation: Activation | Mapping[Name, Activation] = "sigmoid",
+        output_activation: Activation | None = None,
+        size: int | Mapping[Name, int] = 1,
+        bias: bool = True,
+        dropout: float = 0.0,
+        source: Any = None,
+        target: Any = None,
+        weight: Any = None,
+        seed: Any = None,
+        dtype: Any = np.float64,
+        init: Initializer = "fan_in",
+    ) -> Self:
+        """From (parent, child) or (parent, child, weight) rows in any order, a NetworkX graph, or a DataFrame.
+
+        `source`, `target` and `weight` name a DataFrame's columns; the signal flows from source to target. Inputs
+        default to the units without parents and outputs to those without children, in order of appearance.
+        `activation` and `size` may be mappings by name; one `size` for all, and `dropout`, are for the hidden units.
+        """
+        net, parents = cls(seed=seed, dtype=dtype, init=init), edge_tables.parents_of(edges, source, target, weight)
+        net._build(parents, inputs, outputs, activation, output_activation, size, bias, dropout, constants=False)
+        return net
+
+    @classmethod
+    def from_adjacency(
+        cls,
+        matrix: Any,
+        *,
+        names: Sequence[Name] | None = None,
+        inputs: Iterable[Name] | None = None,
+        outputs: Iterable[Name] | None = None,
+        activation: Activation | Mapping[Name, Activation] = "sigmoid",
+        output_activation: Activation | None = None,
+        bias: bool = True,
+        seed: Any = None,
+        dtype: Any = np.float64,
+        init: Initializer = "fan_in",
+    ) -> Self:
+        """From a square matrix of weights `[parent, child]`, in which zero and NaN mean no edge.
+
+        A boolean matrix gives only the edges. Names default to a DataFrame's own, or to the row numbers.
+        """
+        net, parents = cls(seed=seed, dtype=dtype, init=init), edge_tables.parents_of_matrix(matrix, names)
+        net._build(parents, inputs, outputs, activation, output_activation, 1, bias, 0.0, constants=True)
+        return net
+
+    def _build(
+        self,
+        parents: edge_tables.Parents,
+        inputs: Iterable[Name] | None,
+        outputs: Iterable[Name] | None,
+        activation: Any,
+        output_activation: Activation | None,
+        size: Any,
+        bias: bool,
+        dropout: float,
+        constants: bool,
+    ) -> None:
+        order = in_order(parents)
+        with_children = set().union(*parents.values())
+        childless = [name for name in parents if parents[name] and name not in with_children]
+        outputs = childless if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
+        for option, given in (("activation", activation), ("size", size)):
+            if isinstance(given, Mapping) and (unknown := [name for name in given if name not in parents]):
+                raise ValueError(f"{option}= names {listed(unknown)}, which are in no edge")
+        sizes, hidden_size, is_output = (
+            size if isinstance(size, Mapping) else {},
+            1 if isinstance(size, Mapping) else size,
+            set(outputs),
+        )
+        for name in edge_tables.chosen_inputs(parents, inputs, constants):
+            self.input(name, sizes.get(name, 1))
+        for name in (name for name in order if name not in self._units):
+            hidden, own = name not in is_output, activation.get(name) if isinstance(activation, Mapping) else activation
+            own = own if hidden else output_activation or own
+            if own is None:
+                raise ValueError(f"activation= has no entry for the unit {name!r}")
+            self._add(
+                name, list(parents[name]), own, sizes.get(name, hidden_size if hidden else 1), bias, dropout * hidden
+            )
+            for parent, value in parents[name].items():
+                if value is not None:
+                    self.weights[parent, name] = value
+        if outputs != self.outputs:
+            self.outputs = outputs
+
+    def parameters(self) -> list[Parameter]:
+        """The trainable leaves. Editing the graph replaces them."""
+        return list(self._laid_out().parameters)
+
+    def _columns_of(self, X: Any) -> Any:
+        """A table's columns in the order of the inputs. Anything else is left as it is."""
+        labels = X.columns if hasattr(X, "columns") else X.index if hasattr(X, "iloc") else None
+        by_name = len(self._laid_out().input_numbers) == len(self.inputs) if labels is not None else False
+        wanted = self.inputs if by_name else self._feature_names
+        if labels is None or wanted is None:
+            return X
+        given, known = list(labels), set(labels)
+        if missing := [name for name in wanted if name not in known]:
+            if given == list(range(len(given))) or (len(wanted) == 1 and not hasattr(X, "columns")):  # unlabelled
+                return X
+            edge_tables.refuse_lookalikes([*given, *wanted])
+            raise ValueError(
+                f"the table lacks {len(missing)} of the network's {len(wanted)} inputs: {listed(missing)}. Add them, "
+                "drop them with net.prune(inputs=table.columns), or pass table.to_numpy() to go by position"
+            )
+        if len(known) < len(given) and (twice := [name for name in wanted if given.count(name) > 1]):
+            raise ValueError(f"the table has more than one column named {listed(twice)}")
+        return X[wanted] if hasattr(X, "columns") else X.loc[wanted]
+
+    def _remember_columns(self, X: Any, Y: Any) -> None:
+        """A layer has one name for many columns, so later tables are matched with those that it was trained on."""
+        layout = self._laid_out()
+        if hasattr(X, "columns") and self._feature_names is None and len(layout.input_numbers) > len(self.inputs):
+            self._feature_names = list(X.columns)
+        if hasattr(Y, "columns") and set(Y.columns).isdisjoint(self.outputs) and len(Y.columns) == layout.output_width:
+            self._target_names = (
+                self._target_names if set(self._target_names or ()) == set(Y.columns) else list(Y.columns)
+            )
+
+    def _rows_of(self, X: Any) -> tuple[Array, tuple[int, ...]]:
+        """The data as a matrix, and the shape that its examples were arranged in."""
+        x, width = operand(X if type(X) is np.ndarray else self._columns_of(X)), len(self._laid_out().input_numbers)
+        x = x if isinstance(x, Handle) else np.asarray(x)
+        if width == 1 and x.shape[-1:] != (1,) and x.ndim <= 1:
+            x = x[..., None]
+        if x.shape[-1:] != (width,):
+            raise ValueError(
+                f"the network takes {width} columns ({listed(self.inputs)}), but the data has shape {x.shape}"
+            )
+        return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), width), x.shape[:-1]
+
+    def __call__(self, X: Any) -> Tensor:
+        """The outputs as a Tensor in the graph, with a row for each row of `X`."""
+        x, examples = self._rows_of(X)
+        y = as_tensor(self._laid_out().run(converted(as_tensor(x), self.dtype), tracked=True))
+        return y.copy("K") if len(examples) == 1 else y.reshape((*examples, y.shape[1])).copy("K")
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The outputs as an array, with a row for each row of `X`. It works through large data in pieces."""
+        (x, examples), layout = self._rows_of(X), self._laid_out()
+        x, step = np.asarray(x, self.dtype) if isinstance(x, Handle) else x, max(64, _SCALARS_AT_ONCE // layout.scalars)
+        pieces = (
+            layout.run(np.asarray(x[k : k + step], self.dtype), tracked=False) for k in range(0, len(x) or 1, step)
+        )
+        y = np.array(value_of(next(pieces)))
+        if len(x) > step:
+            first, y = y, np.empty((len(x), y.shape[1]), self.dtype)
+            for k, piece in zip(range(0, len(x), step), itertools.chain([first], pieces), strict=True):
+                y[k : k + step] = value_of(piece)
+        return y.reshape((*examples, y.shape[1]))
+
+    def expand(self, x: Any) -> Tensor:
+        """The same as `net(x)`, built unit by unit from ordinary nodes, for `ag.draw` and `ag.explain`.
+
+        Each unit's output bears its name, and its net input the name `net(<name>)`.
+        """
+        (rows, examples), layout = self._rows_of(x), self._laid_out()
+        rows = converted(as_tensor(rows), self.dtype).reshape((*examples, rows.shape[1]))
+        columns, values = itertools.accumulate((self._units[name].size for name in self.inputs), initial=0), {}
+        for name, start in zip(self.inputs, columns, strict=False):
+            size = self._units[name].size
+            values[name] = rows[..., start if size == 1 else slice(start, start + size)].copy("K").named(name)
+        for name, unit in self._units.items():
+            if unit.activation is None:
+                continue
+            place, terms = layout.weights[name], []
+            for parent, span in unit.rows.items():
+                o, wide = values[parent], unit.parents[parent] > 1
+                weight = place.parameter[place.index(span)]
+                weight = weight.reshape([n for n in weight.shape if n > 1]).copy("K").named(f"w({parent}→{name})")
+                terms.append(o @ weight if wide else (o[..., None] if unit.size > 1 else o) * weight)
+            if name in layout.biases:
+                bias = layout.biases[name].of(layout.biases[name].parameter)
+                terms.append((bias[0] if unit.size == 1 else bias[...]).copy("K").named(f"bias({name})"))
+            shape = examples + (unit.size,) * (unit.size > 1)
+            net = sum(terms[1:], terms[0]) if terms else as_tensor(self.dtype.type(0))
+            net = (net if net.shape == shape else np.broadcast_to(net, shape).copy()).named(f"net({name})")
+            output = converted(as_tensor(function_of(unit.activation)(net)), self.dtype)
+            values[name] = (+output if output.node is net.node else output).named(name)
+        return np.concatenate([values[name].reshape((*examples, self._units[name].size)) for name in self.outputs], -1)
+
+    def inspect(self, X: Any, target: Any = None, *, loss: Any = None) -> dict[Name, UnitState]:
+        """Each unit's `net_input` and `output` for one example or for the rows of `X`; with a target, its `delta` too.
+
+        δ is the derivative of `loss` (by default the half squared error) by the unit's net input.
+        """
+        x, examples = self._rows_of(X)
+        return unit_states(self._laid_out(), np.asarray(x, self.dtype), examples, target, loss)
+
+    def to_edges(self) -> list[tuple[Name, Name, Any]]:
+        """(parent, child, weight) rows, as `from_edges` and `pandas.DataFrame` take them."""
+        return [
+            (parent, name, part.item() if (part := unit.weights[rows]).size == 1 else part)
+            for name, unit in self._current_units().items()
+            for parent, rows in unit.rows.items()
+        ]
+
+    def to_networkx(self) -> Any:
+        """A `networkx.DiGraph`. Nodes have a size, an activation and a bias; edges have a weight."""
+        graph, biases = optional("networkx", "networkx").DiGraph(), dict(self.biases)
+        for name, unit in self._units.items():
+            graph.add_node(name, size=unit.size, activation=unit.activation, bias=biases.get(name))
+        graph.add_weighted_edges_from(self.to_edges())
+        return graph
+
+    def to_adjacency(self) -> np.ndarray:
+        """The matrix of weights `[parent, child]`, in the order of `net.units`; a layer takes a row for each scalar."""
+        layout = self._laid_out()
+        matrix = np.zeros((layout.scalars, layout.scalars), self.dtype)
+        for parent, child, weight in self.to_edges():
+            matrix[layout.numbers[parent], layout.numbers[child]] = weight
+        return matrix
+
+    def _user_code(self) -> list[Any]:
+        return [unit.activation for unit in self._units.values() if callable(unit.activation)]
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
+
+    def __repr__(self) -> str:
+        count = sum(unit.weights.size + (unit.bias is not None) * unit.size for unit in self._units.values())
+        lines = [f"Network: {len(self._units)} units, {len(self.edges)} edges, {count} parameters, {self.dtype}"]
+        outputs = set(self.outputs)
+        for name, unit in list(self._units.items())[:12]:
+            what = "input" if unit.activation is None else f"{label_of(unit.activation)} of {listed(unit.parents, 4)}"
+            lines.append(f"  {name!r}{f' [{unit.size}]' * (unit.size > 1)}: {what}{', an output' * (name in outputs)}")
+        return "\n".join(lines + [f"  ... and {len(self._units) - 12} more"] * (len(self._units) > 12))
+
+    def _repr_svg_(self) -> str:
+        from ..viz.draw import draw
+
+        return draw(self)._repr_svg_()

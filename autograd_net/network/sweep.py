@@ -1,0 +1,199 @@
+"""The sweep: an irregular graph of scalar units as one op. It means a level-by-level composition of ordinary ops."""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial, reduce
+from typing import Any
+
+import numpy as np
+
+from ..arrays.operands import as_tensor
+from ..core.derivative import Pullback, rule_from
+from ..core.graph import Spec
+from ..core.node import Array, Bundle, Handle, blank
+from ..core.op import Op
+from ..ops.indexing import put_add
+from ..transforms.batching import vmap
+from .activations import NAMED, Activation, function_of, inlined
+
+Hook = Callable[
+    [str, Any, Array], Array
+]  # ("net" or "output", which columns, their values) -> the values to go on with
+
+_EDGE_VISITS_A_TASK = 40_000
+
+
+class Sweep:
+    """Scalar units in topological order, numbered on from the inputs, with their edges in compressed rows."""
+
+    def __init__(
+        self,
+        inputs: int,
+        starts: np.ndarray,
+        parents: np.ndarray,
+        runs: Sequence[tuple[int, Activation]],
+        outputs: np.ndarray,
+    ) -> None:
+        """`runs` gives the end and the activation of each stretch of units that do not feed each other."""
+        self.inputs, self.units, self.edges = inputs, len(starts) - 1, len(parents)
+        self.starts, self.parents, self.outputs = (x.astype(np.int32) for x in (starts, parents, outputs))
+        self.runs = runs
+        self.custom = list({id(h): h for _, h in runs if not isinstance(h, str)}.values())
+        codes = {key: k for k, key in enumerate([*NAMED, *map(id, self.custom)])}
+        self.run_codes = np.array([codes[h if isinstance(h, str) else id(h)] for _, h in runs], np.int32)
+        self.run_ends = np.array([0, *(end for end, _ in runs)], np.int32)
+
+    @cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        tables = self.starts, self.parents, self.outputs, self.run_ends, self.run_codes
+        return self.inputs, *map(id, self.custom), *(hashlib.blake2b(table.tobytes()).digest() for table in tables)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:  # so that another network of this shape is not compiled again
+        return isinstance(other, Sweep) and self._identity == other._identity
+
+    @cached_property
+    def children(self) -> np.ndarray:
+        """The unit at the end of each edge."""
+        return np.repeat(np.arange(self.units, dtype=np.int32), np.diff(self.starts))
+
+    @cached_property
+    def by_parent(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The edges in compressed rows by parent: where each row starts, the children, and the edges' numbers."""
+        order = np.argsort(self.parents, kind="stable").astype(np.int32)
+        starts = np.searchsorted(self.parents[order], np.arange(self.inputs + self.units + 1)).astype(np.int32)
+        return starts, self.children[order], order
+
+    def __call__(self, x: Array, weights: Array, biases: Array, factors: Array | None, hook: Hook | None) -> Array:
+        """The outputs for the rows of `x`. `factors` multiply each unit's output, for dropout."""
+        operands = (x, weights, biases) if factors is None else (x, weights, biases, factors)
+        custom = tuple(inlined(h, x.dtype) for h in self.custom)
+        if hook or None in custom or not (len(x) and self.edges and len(self.outputs)):
+            return self.by_levels(*operands, hook=hook)
+        return sweep_op(*operands, sweep=self, custom=custom)[0]
+
+    def by_levels(
+        self, x: Array, weights: Array, biases: Array, factors: Array = None, hook: Hook | None = None
+    ) -> Array:
+        hook = hook or (lambda kind, columns, value: value)
+        values = np.concatenate([as_tensor(x), blank((len(x), self.units), x.dtype)], 1).copy()
+        first = 0
+        for last, activation in self.runs:
+            edges, units = slice(self.starts[first], self.starts[last]), slice(first, last)
+            terms = values[:, self.parents[edges]] * weights[edges]
+            net = put_add(
+                np.broadcast_to(as_tensor(biases[units]), (len(x), last - first)),
+                terms,
+                self.children[edges] - first,
+                axis=1,
+            )
+            output = hook("output", units, function_of(activation)(hook("net", units, net)))
+            values[:, self.inputs + first : self.inputs + last] = (
+                output if factors is None else output * factors[:, units]
+            )
+            first = last
+        result = values[:, self.outputs]
+        return result if isinstance(x, Handle) or result.node.flags else result.node.value
+
+    def arguments(self, rows: int, dtype: np.dtype[Any]) -> tuple[int, int, tuple[int, ...]]:
+        """The examples in a tile, the number of tasks, and the sizes that both kernels take first."""
+        lanes = 1 if rows <= 3 else 128 // dtype.itemsize
+        tasks = max(1, min(4, -(-rows // lanes), rows * (self.edges + 8 * self.units) // _EDGE_VISITS_A_TASK))
+        return lanes, tasks, (rows, self.inputs, self.units, len(self.outputs), self.edges, len(self.runs), tasks)
+
+
+def _forward(lowering: Any, result: Any, x: Any, *others: Any, sweep: Sweep, custom: tuple[Any, ...]) -> Bundle:
+    from .kernels import PADDING, emit_sweep  # LLVM loads on first use
+
+    rows = x.shape[0]
+    lanes, tasks, sizes = sweep.arguments(rows, x.dtype)
+    tape = (-(-rows // lanes), (sweep.inputs + 2 * sweep.units) * lanes + 2 * PADDING)
+    tables = sweep.starts, sweep.parents, sweep.run_ends, sweep.run_codes, sweep.outputs
+    settings = (x.dtype, lanes, custom, len(others) == 3)
+    results = [Spec((rows, len(sweep.outputs)), x.dtype), Spec(tape, x.dtype)]
+    return Bundle(lowering.routine(emit_sweep, settings, results, *sizes, *tables, x, *others, tasks=tasks))
+
+
+def _backward(
+    lowering: Any,
+    result: Any,
+    g: Any,
+    tape: Any,
+    x: Any,
+    weights: Any,
+    *others: Any,
+    sweep: Sweep,
+    to_inputs: bool,
+    absorbing: bool,
+) -> Bundle:
+    from .kernels import PADDING, emit_sweep_back
+
+    lanes, tasks, sizes = sweep.arguments(x.shape[0], x.dtype)
+    shapes = [
+        x.shape if to_inputs else (1,),
+        (tasks, sweep.edges + sweep.units + PADDING),
+        (tasks, sweep.units * lanes + PADDING),
+    ]
+    g_x, sums, _ = lowering.routine(
+        emit_sweep_back,
+        (x.dtype, lanes, absorbing, to_inputs),
+        [Spec(shape, x.dtype) for shape in shapes],
+        *(*sizes, *sweep.by_parent, sweep.outputs, g, weights, tape),
+        tasks=tasks,
+    )
+
+    def total(start: int, count: int) -> Any:
+        parts = [lowering.view(sums, operator.itemgetter((task, slice(start, start + count)))) for task in range(tasks)]
+        return reduce(partial(lowering.map, operator.add, Spec((count,), x.dtype)), parts)
+
+    return Bundle((total(0, sweep.edges), total(sweep.edges, sweep.units), *[g_x] * to_inputs))
+
+
+def _at_once(native: Any) -> Any:
+    def forward(*args: Array, **params: Any) -> Bundle:
+        from ..compiler.program import Immediate
+
+        return native(Immediate, None, *args, **params)
+
+    return forward
+
+
+def _rule(wanted: Sequence[bool], g: Bundle, out: Bundle, *args: Array, sweep: Sweep, custom: Any) -> list[Array]:
+    g_weights, g_biases, *g_x = sweep_back(g[0], out[1], *args, sweep=sweep, to_inputs=wanted[0])
+    return [g_x[0] if g_x else None, g_weights, g_biases, None][: len(args)]
+
+
+def _backward_meaning(g: Array, tape: Array, x: Array, *others: Array, sweep: Sweep, to_inputs: bool) -> Bundle:
+    weights, biases, *factors = others
+    pullback = Pullback(lambda w, b, x: [sweep.by_levels(x, w, b, *factors)], [weights, biases, x], closed=False)
+    return Bundle(pullback([g])[: 2 + to_inputs])
+
+
+def _batch(op: Op, batched: Sequence[bool], *args: Array, sweep: Sweep, custom: Any) -> Bundle:
+    y = vmap(sweep.by_levels, [0 if b else None for b in batched])(*args)
+    return Bundle((y, y))  # a batched backward sweep goes by levels too, and needs no tape
+
+
+def _batch_back(op: Op, batched: Sequence[bool], *args: Array, **params: Any) -> Bundle:
+    return Bundle(
+        vmap(lambda *one: tuple(_backward_meaning(*one, **params)), [0 if b else None for b in batched])(*args)
+    )
+
+
+def _back_rule(wanted: Sequence[bool], *args: Any, **params: Any) -> list[Array]:
+    return rule_from(_backward_meaning)((wanted[0], False, *wanted[2:]), *args, **params)
+
+
+def _back_op(name: str, absorbing: bool) -> Op:
+    native = partial(_backward, absorbing=absorbing)
+    return Op(name, _at_once(native), joint_rule=_back_rule, batch=_batch_back, native=native, keeps_nan=not absorbing)
+
+
+sweep_op = Op("sweep", _at_once(_forward), joint_rule=_rule, batch=_batch, native=_forward)
+sweep_back = _back_op("sweep_back", absorbing=False)
+sweep_back.absorbs_as(_back_op("absorbing_sweep_back", absorbing=True))

@@ -1,0 +1,69 @@
+"""A learning rate that follows the error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core.node import Array
+from .base import Optimizer, check
+from .rules import check_rule
+
+
+@dataclass(frozen=True)
+class AdaptiveRate(Optimizer):
+    """`rule`, with its rate multiplied by `increase` when the error fell and by `decrease` when it did not.
+
+    With `undo`, a step that made the error worse is taken back, and the rule's momentum forgotten. `fit` compares
+    the error over all the training data from epoch to epoch; a loop of your own compares the losses given to `step`.
+    """
+
+    rule: Optimizer
+    _: KW_ONLY
+    increase: float = 1.05
+    decrease: float = 0.7
+    undo: bool = False
+
+    def __post_init__(self) -> None:
+        check_rule(self.rule)
+        check("increase", self.increase, 1)
+        check("decrease", self.decrease, 0, 1, above=True)
+        if np.isnan(self.rule.rate(self.rule.init([]))):
+            raise TypeError(f"AdaptiveRate needs a rule with an attribute lr, which {type(self.rule).__name__} lacks")
+
+    def init(self, parameters: Sequence[Array]) -> Any:
+        return {"rule": self.rule.init(parameters), "factor": np.float64(1), "error": np.float64(np.nan), "last": None}
+
+    def rate(self, state: Any) -> Any:
+        return self.rule.rate(state["rule"]) * state["factor"]
+
+    def adapted(self, state: Any, error: float, parameters: Sequence[Array]) -> tuple[Any, bool]:
+        """The state once the error is known to be `error`, and whether to take back what led to it."""
+        if np.isnan(state["error"]):
+            return {**state, "error": np.float64(error)}, False
+        state = {**state, "factor": state["factor"] * (self.increase if error < state["error"] else self.decrease)}
+        if not self.undo or error <= state["error"]:
+            return {**state, "error": np.float64(error)}, False
+        fresh = self.rule.init(parameters)
+        if callable(getattr(getattr(self.rule, "rule", self.rule), "lr", None)):  # a schedule goes on where it was
+            fresh["steps"] = state["rule"]["steps"]
+        return {**state, "rule": fresh}, True
+
+    def update(self, gradients: Sequence[Array], state: Any, loss: Any = None) -> tuple[Sequence[Array], Any]:
+        """With `loss`, the error at the weights where `gradients` were taken, the rate is adapted first."""
+        back: Sequence[Any] = [0] * len(gradients)
+        if loss is not None:
+            state, worse = self.adapted(state, loss, gradients)
+            gradients, back = state["last"] if worse else (gradients, back)
+        steps, inner = self.rule.with_rate(self.rate(state)).update(gradients, state["rule"])
+        if loss is None or not self.undo:
+            return steps, {**state, "rule": inner}
+        return [s - b for s, b in zip(steps, back, strict=True)], {**state, "rule": inner, "last": (gradients, steps)}
+
+    def _update_knowing(self, gradients: Sequence[Array], state: Any, loss: Any) -> tuple[Sequence[Array], Any]:
+        if loss is None:
+            raise TypeError("AdaptiveRate compares errors, so call step(loss) with the loss")
+        return self.update(gradients, state, loss)

@@ -1,0 +1,1 @@
+"""`fit`, stopping, validation, committees and preprocessing."""

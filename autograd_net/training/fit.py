@@ -1,0 +1,305 @@
+"""`fit`: the loop over epochs, and every way of ending it."""
+
+from __future__ import annotations
+
+import copy
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..arrays.parameter import Parameter
+from ..core.errors import TrackingError
+from ..core.modes import current_mode, no_grad
+from ..core.node import value_of
+from ..core.trees import flatten, unflatten
+from ..losses import mean_squared_error
+from ..network.network import Network
+from ..optim.adaptive import AdaptiveRate
+from ..optim.base import Optimizer, check, trainable
+from ..optim.decay import WeightDecay
+from ..optim.rules import Adam, Clipped, check_rule
+from .data import Examples, check_outputs, examples
+from .history import EarlyStopping, History
+from .stepping import Snapshot, Stepper, are_finite, hold, initial_state
+
+Metrics = Mapping[str, Callable[..., Any]] | Sequence[Callable[..., Any]]
+Callback = Callable[[Any, History], Any]
+
+DEFAULT_OPTIMIZER = Adam(lr=0.01)
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, but is {value!r}")
+
+
+def named_metrics(metrics: Metrics) -> dict[str, Callable[..., Any]]:
+    given: Any = [metrics] if callable(metrics) else metrics
+    named = dict(given) if isinstance(given, Mapping) else {getattr(m, "__name__", "metric"): m for m in given}
+    if len(named) < len(given) or not all(map(callable, named.values())):
+        raise ValueError("metrics must be functions (output, target) with different names, or a dict of them by name")
+    return named
+
+
+def fit(
+    model: Any,
+    X: Any,
+    Y: Any,
+    *,
+    loss: Callable[..., Any] = mean_squared_error,
+    optimizer: Optimizer = DEFAULT_OPTIMIZER,
+    epochs: int = 100,
+    batch_size: int | None = 32,
+    shuffle: bool = True,
+    seed: int | None = 0,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    decay: WeightDecay | None = None,
+    validation: Any = None,
+    stopping: EarlyStopping | None = None,
+    target_error: float | None = None,
+    metrics: Metrics = (),
+    callbacks: Sequence[Callback] = (),
+    resume: History | None = None,
+    progress: bool = True,
+    compiled: bool = True,
+) -> History:
+    """Train `model`, anything that is callable and has `parameters()`, in place. A row of `X` and `Y` is an example.
+
+    batch_size     examples a step; None for all of them
+    seed           decides the shuffling, the dropout and a validation fraction
+    sample_weight  a weight for each row. `class_weight` has one for each class, or is "balanced"
+    validation     `(X, Y)`, `(X, Y, sample_weight)`, or the fraction of the rows to hold out. It is only watched,
+                   unless there is `stopping`
+    target_error   stop once an epoch's loss is under this
+    metrics        functions `(output, target)`, such as `ag.accuracy`, measured after each epoch
+    callbacks      functions `(model, history)`, called after each epoch; one that returns True stops the training
+    resume         the History of an earlier call on this model, to train for `epochs` more as if it had not ended
+    compiled       False runs each step eagerly, so that `print` and a debugger work inside the model
+
+    Divergence and Ctrl-C end the training with a warning, and with the weights of the last whole epoch.
+    """
+    if current_mode().transforming:
+        raise TrackingError("fit changes parameters, so it cannot run inside a transform such as grad or jit")
+    if not callable(model) or not callable(getattr(model, "parameters", None)):
+        raise TypeError(f"a model must be callable and have parameters(), which a {type(model).__name__} does not")
+    if not callable(loss):
+        raise TypeError(f"loss must be a function such as ag.losses.mean_squared_error, not {loss!r}")
+    check_rule(optimizer)
+    check_count("epochs", epochs, 0)
+    if batch_size is not None:
+        check_count("batch_size", batch_size, 1)
+    if target_error is not None:
+        check("target_error", target_error, -np.inf)
+    for name, value, kind in (
+        ("decay", decay, WeightDecay),
+        ("stopping", stopping, EarlyStopping),
+        ("resume", resume, History),
+    ):
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(f"{name} must be a {kind.__name__}, not {value!r:.60}")
+    if stopping and validation is None:
+        raise ValueError("stopping needs validation data; pass validation=(X, Y) or a fraction")
+    check_outputs(model, loss)
+    parameters = trainable(model.parameters())
+    if not are_finite([value_of(p) for p in parameters]):
+        raise ValueError("the model's parameters hold NaN or inf; initialise them again")
+
+    history = copy.deepcopy(resume) if resume is not None else History()
+    entropy = history._state.get("entropy", np.random.SeedSequence(seed).entropy)
+    dtype = np.result_type(*(p.dtype for p in parameters))
+    data, held_out = examples(model, X, Y, loss, dtype, sample_weight, class_weight), None
+    if isinstance(validation, numbers.Real):
+        data, held_out = data.split(float(validation), np.random.default_rng([entropy, 1]))
+    elif validation is not None:
+        if not isinstance(validation, (tuple, list)) or len(validation) not in (2, 3):
+            raise TypeError("validation must be (X, Y), (X, Y, sample_weight) or a fraction")
+        in_order = validation[0]
+        if hasattr(X, "columns") and hasattr(in_order, "columns") and set(X.columns) == set(in_order.columns):
+            in_order = in_order[list(X.columns)]
+        held_out = examples(
+            model, in_order, validation[1], loss, dtype, (*validation, None)[2], class_weight, "validation "
+        )
+
+    stepper = Stepper(model, parameters, data, loss, optimizer, decay, batch_size, compiled)
+    run = _Run(
+        model,
+        parameters,
+        data,
+        held_out,
+        loss,
+        _outermost(optimizer),
+        decay,
+        stepper,
+        shuffle,
+        named_metrics(metrics),
+        history,
+    )
+    run.begin(entropy)
+    run.train(epochs, stopping, target_error, [callbacks] if callable(callbacks) else callbacks, progress)
+    if isinstance(model, Network):
+        model._remember_columns(X, Y)
+    return history
+
+
+def _outermost(optimizer: Optimizer) -> Optimizer:
+    """The rule that owns the state: clipping has none."""
+    return _outermost(optimizer.rule) if isinstance(optimizer, Clipped) else optimizer
+
+
+@dataclass
+class _Run:
+    model: Any
+    parameters: list[Parameter]
+    data: Examples
+    held_out: Examples | None
+    loss: Any
+    optimizer: Optimizer
+    decay: WeightDecay | None
+    stepper: Stepper
+    shuffle: bool
+    metrics: dict[str, Callable[..., Any]]
+    history: History
+
+    def begin(self, entropy: Any) -> None:
+        self.entropy, self.rng = entropy, np.random.default_rng([entropy, 0])
+        weights = [value_of(p) for p in self.parameters]
+        self.now = Snapshot(weights, initial_state(self.optimizer, self.parameters), self.rng.integers(2**62))
+        self.best: list[np.ndarray] | None = None
+        if saved := self.history._state:
+            fresh, structure = flatten(self.now.optimizer)
+            shapes = [
+                [np.shape(x) for x in part] for part in ([*weights, *fresh], [*saved["weights"], *saved["optimizer"]])
+            ]
+            if shapes[0] != shapes[1]:
+                raise ValueError(
+                    "resume needs the model and the kind of optimizer that made that History; these differ"
+                )
+            self.best, self.rng.bit_generator.state = saved["best"], saved["rng"]
+            restored = self.best is not None and all(map(np.array_equal, weights, self.best))
+            self.now = Snapshot(
+                saved["weights"] if restored else weights, unflatten(structure, saved["optimizer"]), saved["key"]
+            )
+        elif len(self.history):
+            raise ValueError("this History holds no training state to resume from")
+        if isinstance(self.optimizer, AdaptiveRate) and not saved:
+            self.now = self._adapted(self.now, self.now)
+
+    def train(
+        self,
+        epochs: int,
+        stopping: EarlyStopping | None,
+        target_error: float | None,
+        callbacks: Sequence[Callback],
+        progress: bool,
+    ) -> None:
+        history, done = self.history, len(self.history)
+        start = self.now, self.rng.bit_generator.state
+        whole = *start, done, history.best_epoch, self.best  # as of the last whole epoch
+        reason = None
+        bar = _bar(epochs) if progress else None
+        try:
+            for _ in range(epochs):
+                if not self._epoch():
+                    reason = "diverged"
+                    break
+                if stopping and not stopping.retrain and history.best_epoch == len(history):
+                    self.best = self.now.weights
+                whole = self.now, self.rng.bit_generator.state, len(history), history.best_epoch, self.best
+                if bar is not None:
+                    bar.set_postfix_str(f"loss {history.loss[-1]:.4g}", refresh=False)
+                    bar.update()
+                if callbacks:
+                    reason = self._call_back(callbacks)
+                    whole = self.now, *whole[1:]
+                if target_error is not None and history.loss[-1] < target_error:
+                    reason = reason or "target_error"
+                if reason := reason or (stopping and stopping.reason(history)):
+                    break
+        except KeyboardInterrupt:
+            reason = "interrupted"
+        finally:
+            if bar is not None:
+                bar.close()
+            self.now, rng, count, history.best_epoch, self.best = whole
+            history._truncate(count)
+            hold(self.parameters, self.now.weights)
+        history.stop_reason = reason or "epochs"
+        last = self.now
+        if stopping and stopping.retrain and (history.best_epoch or 0) > done and reason != "interrupted":
+            self.now, self.rng.bit_generator.state = start
+            for _ in range((history.best_epoch or 0) - done):
+                self._steps()
+            self.best = self.now.weights
+        hold(self.parameters, self.best if stopping and self.best else last.weights)
+        optimizer = flatten(last.optimizer)[0]
+        history._state = dict(
+            entropy=self.entropy, rng=rng, weights=last.weights, optimizer=optimizer, key=last.key, best=self.best
+        )
+        if reason in ("diverged", "interrupted"):
+            mend = " Lower the learning rate, standardise the data, or clip the gradients." * (reason == "diverged")
+            kept = "the best" if stopping and self.best else "the last finite"
+            what = "diverged" if reason == "diverged" else "was interrupted"
+            warnings.warn(
+                f"training {what} in epoch {count + 1}; {kept} weights are kept.{mend}", RuntimeWarning, stacklevel=3
+            )
+
+    def _steps(self) -> float:
+        """Move on by an epoch, and give its loss; NaN if it diverged."""
+        order = self.rng.permutation(self.data.rows) if self.shuffle else self.data.rows
+        after, error = self.stepper.epoch(self.now, order)
+        if isinstance(self.optimizer, AdaptiveRate):
+            after = self._adapted(self.now, after)
+            error = (
+                float(after.optimizer["error"])
+                if after.weights is self.now.weights and not math.isfinite(error)
+                else error
+            )
+        if not (math.isfinite(error) and are_finite(after.weights)):
+            return math.nan
+        self.now = after
+        return error
+
+    def _adapted(self, before: Snapshot, after: Snapshot) -> Snapshot:
+        assert isinstance(self.optimizer, AdaptiveRate)
+        hold(self.parameters, after.weights)
+        error = self.data.error(self.model, self.loss)
+        if self.decay:
+            with no_grad(), np.errstate(all="ignore"):
+                error = float(value_of(self.decay.objective(error, self.parameters)))
+        state, worse = self.optimizer.adapted(after.optimizer, error, after.weights)
+        return Snapshot(before.weights if worse else after.weights, state, after.key)
+
+    def _epoch(self) -> bool:
+        lr = float(self.optimizer.rate(self.now.optimizer))
+        error = self._steps()
+        if math.isnan(error):
+            return False
+        validation_loss, scores = None, {}
+        if self.metrics or self.held_out:
+            hold(self.parameters, self.now.weights)
+            scores = self.data.scores(self.model, self.metrics)
+        if self.held_out:
+            validation_loss = self.held_out.error(self.model, self.loss)
+            scores |= {f"validation_{name}": x for name, x in self.held_out.scores(self.model, self.metrics).items()}
+        self.history._record(error, validation_loss, lr, scores)
+        return True
+
+    def _call_back(self, callbacks: Sequence[Callback]) -> str | None:
+        hold(self.parameters, self.now.weights)
+        answers = [callback(self.model, self.history) for callback in callbacks]
+        if any(p.retired for p in self.parameters):
+            raise RuntimeError("a callback edited the network's graph; stop the training, edit, and call fit again")
+        self.now = self.now._replace(weights=[value_of(p) for p in self.parameters])  # a callback may set weights
+        return "callback" if any(answer is True or answer is np.True_ for answer in answers) else None
+
+
+def _bar(epochs: int) -> Any:
+    from tqdm import tqdm  # slow to import
+
+    return tqdm(total=epochs, unit="epoch")

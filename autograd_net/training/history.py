@@ -1,0 +1,88 @@
+"""The record of a training run, and the rule for ending one early."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..optim.base import check
+
+
+@dataclass(frozen=True)
+class EarlyStopping:
+    """For `fit(stopping=...)`: end with the weights of the epoch that had the least validation error.
+
+    Training stops once that error is above `factor` times the best (None: never), or has not improved for `patience`
+    epochs. With `retrain`, those weights are not kept but found by training again from the same start.
+    """
+
+    _: KW_ONLY
+    factor: float | None = 1.2
+    patience: int | None = None
+    retrain: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("factor", "patience"):
+            if getattr(self, name) is not None:
+                check(name, getattr(self, name), 1)
+
+    def reason(self, history: History) -> str | None:
+        best = history.best_epoch or 0
+        least = history.validation_loss[best - 1]
+        if self.factor is not None and history.validation_loss[-1] > least + (self.factor - 1) * abs(least):
+            return "validation"
+        return "patience" if self.patience is not None and len(history) - best >= self.patience else None
+
+
+@dataclass(eq=False)
+class History:
+    """What `fit` returns. The lists have an entry an epoch, and `len(history)` is the number of epochs.
+
+    loss             over the training set, each example at the weights that it met, without weight decay
+    validation_loss  at the end of the epoch; empty without validation data
+    lr               the learning rate at the start of the epoch
+    metrics          by name, at the end of the epoch; those of the validation data are named `validation_<name>`
+    best_epoch       counted from 1: that of the least validation loss, or else of the least loss
+    stop_reason      "epochs", "target_error", "validation", "patience", "callback", "diverged" or "interrupted"
+    """
+
+    loss: list[float] = field(default_factory=list)
+    validation_loss: list[float] = field(default_factory=list)
+    lr: list[float] = field(default_factory=list)
+    metrics: dict[str, list[float]] = field(default_factory=dict)
+    best_epoch: int | None = None
+    stop_reason: str | None = None
+    _state: dict[str, Any] = field(default_factory=dict)  # what `fit(resume=...)` goes on from
+
+    def __len__(self) -> int:
+        return len(self.loss)
+
+    def _record(self, loss: float, validation_loss: float | None, lr: float, scores: dict[str, float]) -> None:
+        self.loss.append(loss)
+        self.lr.append(lr)
+        series = [(self.metrics.setdefault(name, []), score) for name, score in scores.items()]
+        for values, value in series + [(self.validation_loss, validation_loss)] * (validation_loss is not None):
+            values += [np.nan] * (len(self) - 1 - len(values)) + [value]  # a resumed run may measure more
+        errors = self.loss if validation_loss is None else self.validation_loss
+        if self.best_epoch is None or not errors[-1] >= errors[self.best_epoch - 1] and errors[-1] == errors[-1]:
+            self.best_epoch = len(self)
+
+    def _truncate(self, epochs: int) -> None:
+        for values in (self.loss, self.validation_loss, self.lr, *self.metrics.values()):
+            del values[epochs:]
+
+    def __repr__(self) -> str:
+        series = {"loss": self.loss, "validation_loss": self.validation_loss, "lr": self.lr, **self.metrics}
+        lines = [f"History: {len(self)} epochs, best epoch {self.best_epoch}, stopped by {self.stop_reason}"]
+        width = max(map(len, series))
+        return "\n".join(
+            lines + [f"  {name:{width}}  {_spark(v)}  {v[0]:.4g} → {v[-1]:.4g}" for name, v in series.items() if v]
+        )
+
+
+def _spark(values: list[float]) -> str:
+    points = np.nan_to_num(np.array(values)[np.linspace(0, len(values) - 1, min(len(values), 24)).astype(int)])
+    heights = (points - points.min()) / (np.ptp(points) or 1)
+    return "".join("▁▂▃▄▅▆▇█"[round(7 * height)] for height in heights)

@@ -1,0 +1,134 @@
+"""Standardising columns, coding labels, and counting correct answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..arrays.operands import operand
+from ..core.node import Array, Handle, value_of
+from ..network.units import listed
+from .data import numbers, predictions
+
+
+class Standardizer:
+    """The map that gives each column of `X` zero mean and unit variance. A constant column becomes zero.
+
+    NaN is ignored in `mean` and `scale`, and stays NaN. A DataFrame's columns are matched by name.
+    """
+
+    def __init__(self, X: Any) -> None:
+        x = numbers(X, "X")
+        self.columns = list(X.columns) if hasattr(X, "columns") else None
+        known = ~np.isnan(x)
+        if np.isinf(x).any() or not known.any(0).all():
+            raise ValueError("X has inf, or a column that is all NaN; replace those values or drop the column")
+        low, high = np.nanmin(x, 0).astype(float), np.nanmax(x, 0).astype(float)
+        self.mean = np.where(low == high, low, np.nanmean(x, 0, dtype=float))
+        reach = np.where(low == high, 1, high - low)  # so that the squares neither overflow nor vanish
+        self.scale = np.where(low == high, 1, reach * np.nanstd((x - self.mean) / reach, 0))
+
+    def apply(self, X: Any) -> Any:
+        """(X − mean) / scale."""
+        return self._mapped(X, lambda x, mean, scale: (x - mean) / scale)
+
+    def reverse(self, Z: Any) -> Any:
+        """Z × scale + mean."""
+        return self._mapped(Z, lambda z, mean, scale: z * scale + mean)
+
+    def _mapped(self, X: Any, function: Any) -> Any:
+        if hasattr(X, "columns") and self.columns is not None:
+            if missing := [name for name in self.columns if name not in X.columns]:
+                raise ValueError(f"the table lacks the columns {listed(missing)}")
+            X = X[self.columns]
+        x = operand(X)
+        if np.shape(x)[np.ndim(x) - self.mean.ndim :] != self.mean.shape:
+            raise ValueError(
+                f"this was fitted on rows of shape {self.mean.shape}, but the data has shape {np.shape(x)}"
+            )
+        result = function(x, self.mean, self.scale)
+        result = result.astype(np.float32) if getattr(x, "dtype", None) == np.float32 else result
+        return type(X)(result, index=X.index, columns=X.columns) if hasattr(X, "columns") else result
+
+
+class Standardized:
+    """A `model` behind the `standardizer` of its inputs, so that it takes the data in its own units."""
+
+    def __init__(self, model: Any, standardizer: Standardizer) -> None:
+        self.model, self.standardizer = model, standardizer
+
+    def __call__(self, X: Any) -> Array:
+        return self.model(self.standardizer.apply(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        return predictions(self.model, self.standardizer.apply(X))
+
+    def parameters(self) -> Any:
+        return self.model.parameters()
+
+    def _user_code(self) -> list[Any]:
+        return [self.model]
+
+
+def _labels(labels: Iterable[Any]) -> list[Any]:
+    """Python's own values, so that 1 and "1" stay apart."""
+    table = np.asarray(labels, object) if hasattr(labels, "shape") else None
+    if table is not None and table.shape[1:] not in ((), (1,)):
+        raise ValueError(f"labels must be one column, but have shape {table.shape}")
+    items = [x.item() if isinstance(x, np.generic) else x for x in (labels if table is None else table.ravel())]
+    if any(x is None or type(x).__name__ == "NAType" or x != x for x in items):
+        raise ValueError("a label is missing (None or NaN); drop or fill those rows")
+    return items
+
+
+class OneOfN:
+    """The 1-of-n code of some labels, of any hashable type. `classes` is sorted if they can be, or else as first seen."""
+
+    def __init__(self, labels: Iterable[Any]) -> None:
+        self.classes = list(dict.fromkeys(_labels(labels)))
+        if not self.classes:
+            raise ValueError("there are no labels")
+        try:
+            self.classes = sorted(self.classes)
+        except TypeError:
+            pass
+
+    def indices(self, labels: Iterable[Any]) -> np.ndarray:
+        """Each label's position in `classes`, as `cross_entropy` takes it."""
+        position, items = {label: k for k, label in enumerate(self.classes)}, _labels(labels)
+        if unknown := [x for x in dict.fromkeys(items) if x not in position]:
+            raise ValueError(f"unknown labels {listed(unknown)}; the classes are {listed(self.classes)}")
+        return np.array([position[x] for x in items], np.int64)
+
+    def encode(self, labels: Iterable[Any]) -> np.ndarray:
+        """A row for each label, with 1 in its class's column and 0 in the others."""
+        return (self.indices(labels)[:, None] == np.arange(len(self.classes))).astype(float)
+
+    def decode(self, outputs: Any) -> Any:
+        """For each row, the class of its largest entry."""
+        scores = np.asarray(value_of(outputs))
+        if scores.shape[-1:] != (len(self.classes),) or np.isnan(scores).any():
+            raise ValueError(f"expected {len(self.classes)} columns, one a class, and no NaN; got shape {scores.shape}")
+        alike = len({type(x) for x in self.classes}) == 1 and isinstance(self.classes[0], (str, int, float))
+        table = np.array(self.classes) if alike else np.fromiter(self.classes, object, len(self.classes))
+        return table[scores.argmax(-1)]
+
+
+def accuracy(output: Any, target: Any, *, threshold: float | None = None) -> float:
+    """The share of rows whose largest output is that of their class, given as an index or a 1-of-n row.
+
+    A single output says class 1 above `threshold`: by default 0.5 if all outputs lie in [0, 1], and else 0, for logits.
+    """
+    scores, wanted = (np.asarray(value_of(x) if isinstance(x, Handle) else x) for x in (output, target))
+    if len(scores) != len(wanted) or wanted.dtype.kind not in "fiub":
+        raise ValueError(
+            f"give a class index or a 1-of-n row for each of {len(scores)} outputs; got {wanted.dtype} {wanted.shape}"
+        )
+    scores, wanted = scores.reshape(len(scores), -1), wanted.reshape(len(wanted), -1)
+    if scores.shape[1] > 1:
+        return float(np.mean(scores.argmax(1) == (wanted.argmax(1) if wanted.shape[1] > 1 else wanted[:, 0])))
+    if threshold is None:
+        threshold = 0.5 if ((scores >= 0) & (scores <= 1)).all() else 0
+    return float(np.mean((scores > threshold) == (wanted > 0.5)))

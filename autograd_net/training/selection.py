@@ -1,0 +1,250 @@
+"""Choosing by held-out error: cross-validation, model selection, the number of epochs, and restarts.
+
+Each takes `make_model`, a function from a seed to a fresh model, and passes further options on to `fit`. Every run
+has a seed of its own, so the results are the same for any `n_jobs` and on any joblib backend.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..losses import mean_squared_error
+from ..optim.base import trainable
+from .data import check_pairing, examples
+from .fit import check_count, fit, named_metrics
+from .folds import Split, splits
+from .history import History
+from .preprocessing import Standardized, Standardizer
+
+MakeModel = Callable[[int], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    """Trained `models` with their `histories`, and the `errors` and `metrics` of each on the rows held out from it.
+
+    An error is the loss for one example on average, so that sets of different sizes compare.
+    """
+
+    models: list[Any]
+    histories: list[History]
+    errors: np.ndarray
+    metrics: dict[str, np.ndarray]
+    held_out: list[np.ndarray | None]  # the row numbers
+
+    @property
+    def error(self) -> float:
+        """The mean of `errors`."""
+        return float(self.errors.mean())
+
+    @property
+    def best(self) -> Any:
+        """The model with the least error."""
+        return self.models[int(np.argmin(np.nan_to_num(self.errors, nan=np.inf)))]
+
+    def __repr__(self) -> str:
+        scores = {"error": self.errors, **self.metrics}
+        return f"{len(self.models)} trials: " + ", ".join(
+            f"{name} {x.mean():.4g} ± {x.std():.2g}" for name, x in scores.items()
+        )
+
+
+class Selection(NamedTuple):
+    """The `name` of the candidate with the least error, that `model` trained on all the data, and all the `trials`."""
+
+    name: Any
+    model: Any
+    trials: dict[Any, Trials]
+
+
+class FoldedFit(NamedTuple):
+    """A `model` trained on all the data for `epochs`, the mean of the best epochs of the `trials`."""
+
+    model: Any
+    history: History
+    epochs: int
+    trials: Trials
+
+
+class _Job(NamedTuple):
+    make_model: MakeModel
+    seed: int
+    split: Split | None
+    options: dict[str, Any]
+    watch: bool = False  # follow the held-out error from epoch to epoch
+
+
+def _rows(data: Any, rows: np.ndarray) -> Any:
+    return data.iloc[rows] if hasattr(data, "iloc") else np.asarray(data)[rows]
+
+
+def _trial(job: _Job, X: Any, Y: Any, standardize: bool) -> tuple[Any, History, float, dict[str, float]]:
+    options, model = {"progress": False, **job.options, "seed": job.seed}, job.make_model(job.seed)
+    weights, test = options.get("sample_weight"), options.get("validation")
+    if job.split is not None:
+        train, held = job.split
+        test = _rows(X, held), _rows(Y, held), None if weights is None else _rows(weights, held)
+        X, Y, options["sample_weight"] = (
+            _rows(X, train),
+            _rows(Y, train),
+            None if weights is None else _rows(weights, train),
+        )
+    standardizer = Standardizer(model._columns_of(X) if hasattr(model, "_columns_of") else X) if standardize else None
+
+    def scaled(data: Any) -> Any:
+        return (standardizer.apply(data[0]), *data[1:]) if standardizer and isinstance(data, (tuple, list)) else data
+
+    (X, Y), test = scaled((X, Y)), scaled(test)
+    options["validation"] = test if job.watch else scaled(options.get("validation"))
+    metrics = named_metrics(options.pop("metrics", ()))
+    history = fit(model, X, Y, **options)
+    if history.stop_reason == "interrupted":
+        raise KeyboardInterrupt
+    loss, dtype = options.get("loss", mean_squared_error), trainable(model.parameters())[0].dtype
+    if not isinstance(test, (tuple, list)):
+        test = X, Y, options.get("sample_weight")
+    scored = examples(model, test[0], test[1], loss, dtype, (*test, None)[2], options.get("class_weight"))
+    error = scored.error(model, loss) / (len(scored) if getattr(loss, "reduction", "mean") == "sum" else 1)
+    return Standardized(model, standardizer) if standardizer else model, history, error, scored.scores(model, metrics)
+
+
+def _run(jobs: Sequence[_Job], X: Any, Y: Any, standardize: bool, n_jobs: int | None) -> list[Any]:
+    from joblib import Parallel, delayed  # slow to import
+
+    check_pairing(X, Y)
+    for job in jobs:
+        if not callable(job.make_model) or hasattr(job.make_model, "parameters"):
+            raise TypeError(
+                "give a function from a seed to a fresh model, such as lambda seed: ag.Network.layered(..., seed=seed)"
+            )
+    results = Parallel(n_jobs)(delayed(_trial)(job, X, Y, standardize) for job in jobs)
+    if len({id(getattr(model, "model", model)) for model, *_ in results}) < len(results):
+        raise ValueError("make_model returned the same model twice; it must make a fresh one for each seed")
+    return results
+
+
+def _trials(jobs: Sequence[_Job], results: Sequence[Any]) -> Trials:
+    models, histories, errors, scores = map(list, zip(*results, strict=True))
+    metrics = {name: np.array([score[name] for score in scores]) for name in scores[0]}
+    return Trials(models, histories, np.array(errors), metrics, [job.split and job.split[1] for job in jobs])
+
+
+def _seeds(seed: int | None, count: int) -> list[int]:
+    return np.random.SeedSequence(seed).generate_state(count).tolist()
+
+
+def cross_validate(
+    make_model: MakeModel,
+    X: Any,
+    Y: Any,
+    *,
+    folds: Any = 5,
+    stratify: bool = False,
+    groups: Any = None,
+    standardize: bool = False,
+    seed: int | None = 0,
+    n_jobs: int | None = None,
+    **options: Any,
+) -> Trials:
+    """Train a model for each fold on all the other rows, and measure it on the fold.
+
+    `folds` is a number or a scikit-learn splitter. `stratify` spreads each class evenly; `groups` keeps the rows of a
+    group together. `standardize` fits a Standardizer to each model's training rows, and puts it in front of the model.
+    """
+    parts = splits(folds, X, Y, stratify, groups, seed)
+    jobs = [_Job(make_model, own, split, options) for own, split in zip(_seeds(seed, len(parts)), parts, strict=True)]
+    return _trials(jobs, _run(jobs, X, Y, standardize, n_jobs))
+
+
+def select_model(
+    candidates: Mapping[Any, MakeModel | tuple[MakeModel, dict[str, Any]]],
+    X: Any,
+    Y: Any,
+    *,
+    folds: Any = 5,
+    stratify: bool = False,
+    groups: Any = None,
+    standardize: bool = False,
+    seed: int | None = 0,
+    n_jobs: int | None = None,
+    **options: Any,
+) -> Selection:
+    """Cross-validate each candidate on the same folds, and train the one with the least error on all the data.
+
+    `candidates` maps a name to a `make_model`, or to a pair of that and its own options for `fit`.
+    """
+    if not isinstance(candidates, Mapping) or not candidates:
+        raise ValueError("candidates must be a dict from names to functions that make models, and not empty")
+    parts = splits(folds, X, Y, stratify, groups, seed)
+    final_seed, *seeds = _seeds(seed, len(parts) + 1)[::-1]
+    recipes = {name: (c[0], options | c[1]) if isinstance(c, tuple) else (c, options) for name, c in candidates.items()}
+    if len({own.get("loss", mean_squared_error) for _, own in recipes.values()}) > 1:
+        raise ValueError("the candidates must share one loss, or their errors would not compare")
+    jobs = [
+        _Job(make, own, split, given)
+        for make, given in recipes.values()
+        for own, split in zip(seeds[::-1], parts, strict=True)
+    ]
+    results, count = _run(jobs, X, Y, standardize, n_jobs), len(parts)
+    trials = {name: _trials(jobs[:count], results[k * count : (k + 1) * count]) for k, name in enumerate(recipes)}
+    name = min(trials, key=lambda name: np.nan_to_num(trials[name].error, nan=np.inf))
+    return Selection(
+        name, _trial(_Job(recipes[name][0], final_seed, None, recipes[name][1]), X, Y, standardize)[0], trials
+    )
+
+
+def fit_by_folds(
+    make_model: MakeModel,
+    X: Any,
+    Y: Any,
+    *,
+    folds: Any = 5,
+    stratify: bool = False,
+    groups: Any = None,
+    standardize: bool = False,
+    seed: int | None = 0,
+    n_jobs: int | None = None,
+    **options: Any,
+) -> FoldedFit:
+    """Find the best number of epochs (up to `epochs`) in each fold, and train on all the data for the mean of those."""
+    if options.get("validation") is not None:
+        raise ValueError("the folds are the validation data here; leave out validation=")
+    parts = splits(folds, X, Y, stratify, groups, seed)
+    *seeds, final_seed = _seeds(seed, len(parts) + 1)
+    jobs = [_Job(make_model, own, split, options, watch=True) for own, split in zip(seeds, parts, strict=True)]
+    trials = _trials(jobs, _run(jobs, X, Y, standardize, n_jobs))
+    epochs = round(float(np.mean([history.best_epoch or 0 for history in trials.histories])))
+    model, history, *_ = _trial(
+        _Job(make_model, final_seed, None, options | {"epochs": epochs, "stopping": None}), X, Y, standardize
+    )
+    return FoldedFit(model, history, epochs, trials)
+
+
+def restarts(
+    make_model: MakeModel,
+    X: Any,
+    Y: Any,
+    *,
+    count: int = 5,
+    standardize: bool = False,
+    seed: int | None = 0,
+    n_jobs: int | None = None,
+    **options: Any,
+) -> Trials:
+    """Train `count` models from different starts. Take `.best`, or make a `Committee` of `.models`.
+
+    The errors are on the `validation` data, of which a fraction is the same rows for all; or else on the training data.
+    """
+    check_count("count", count, 1)
+    split, fraction = None, options.get("validation")
+    if isinstance(fraction, float):
+        order, held = np.random.default_rng(seed).permutation(len(X)), round(fraction * len(X))
+        if not 0 < held < len(X):
+            raise ValueError(f"validation={fraction} of {len(X)} rows leaves one side empty; give a fraction in (0, 1)")
+        split = np.sort(order[held:]), np.sort(order[:held])
+    jobs = [_Job(make_model, own, split, options, watch=split is not None) for own in _seeds(seed, count)]
+    return _trials(jobs, _run(jobs, X, Y, standardize, n_jobs))
