@@ -1,7 +1,7 @@
 """Python's operators and the ndarray methods, each of which hands over to an op or a NumPy function."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -39,12 +39,17 @@ def _arithmetic(op: Op, reflected: bool) -> Method:
             a, b, x, y = b, a, y, x
         if flags := flags & mode.mask:
             node = _new(Node)
-            node.value, node.flags, node.op = forward(x, y), flags, op
-            node.inputs, node.args, node.params = (a, b), (x, y), NO_PARAMS
-            node.rank, node.note = next_rank(), None
+            node.value = forward(x, y)
+            node.flags = flags
+            node.op = op
+            node.inputs = a, b
+            node.args = x, y
+            node.params = NO_PARAMS
+            node.rank = next_rank()
+            node.note = None
         else:
             node = Node(forward(x, y))
-        result = _new(self._result_type)
+        result = _new(Operators._result_type)
         result.node = node
         return result
 
@@ -93,6 +98,7 @@ class Operators(Handle):
     """The part of Tensor that is a table."""
 
     __slots__ = ()
+    _result_type: ClassVar[Any]  # Tensor
 
     __add__, __radd__, __iadd__ = _binary(np.add)
     __sub__, __rsub__, __isub__ = _binary(np.subtract)

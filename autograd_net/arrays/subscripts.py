@@ -15,6 +15,7 @@ from ..ops.shapes import reshape, transpose
 from .operands import converted, is_tracked, operand
 
 _ALL = slice(None)
+_PLAIN = (int, type(None))
 
 
 def items_of(index: Any) -> tuple[tuple[Any, ...], bool]:
@@ -22,7 +23,7 @@ def items_of(index: Any) -> tuple[tuple[Any, ...], bool]:
     items, basic = [], True
     for item in index if type(index) is tuple else (index,):
         if type(item) is slice:
-            if {type(item.start), type(item.stop), type(item.step)} - {int, type(None)}:
+            if not (type(item.start) in _PLAIN and type(item.stop) in _PLAIN and type(item.step) in _PLAIN):
                 item = slice(*(n if n is None else operator.index(n) for n in (item.start, item.stop, item.step)))
         elif type(item) is not int and item is not None and item is not ...:
             item = _index_array(item)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -32,7 +32,6 @@ class Tensor(Operators):
 
     __slots__ = ("__weakref__", "_numbering", "node")
     __pandas_priority__ = 5000  # so that `frame * tensor` comes to us
-    _result_type: ClassVar[type[Tensor]]
 
     def __init__(self, data: Any) -> None:
         self.node = as_tensor(data).node
@@ -227,7 +226,7 @@ class Tensor(Operators):
             viewing = all(not hasattr(item, "dtype") or (not item.shape and item.dtype != bool) for item in items)
             part = read(self, items)
             return View(self, lambda x: read(x, items), node=part.node) if viewing and part.shape else part
-        if len(items) == self.ndim and all([type(item) is int for item in items]):
+        if type(index) is not slice and len(items) == self.ndim and all([type(item) is int for item in items]):
             return self._element(items)
         return View(self, lambda x: get_slice(x, key=items), key=items)
 
@@ -324,7 +323,7 @@ class Tensor(Operators):
 
 
 Handle.wrap = Tensor.wrap  # type: ignore[method-assign]
-Tensor._result_type = Tensor
+Operators._result_type = Tensor
 
 
 class View(Tensor):

@@ -101,7 +101,12 @@ class Code:
         number = float(dtype.type(number)) if dtype.kind == "f" else int(bool(number) if dtype == BOOL else number)
         return Lanes(self, ir.Constant(llvm_type(dtype), number), dtype, 1, number)
 
+    def variable(self, first: Lanes) -> Variable:
+        return Variable(first)
+
     def vector(self, numbers: list[Lanes]) -> Lanes:
+        if len(numbers) == 1:
+            return numbers[0]
         value = Literal(llvm_type(numbers[0].dtype, len(numbers)), "poison")
         for k, number in enumerate(numbers):
             value = self.builder.insert_element(value, number.value, lane_number(k))

@@ -6,7 +6,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .loops import Load, Operation, Save, loop_kernel
-from .steps import Access, Apply, Buffer, Call, Expression, LoopEdge, NumPyCall, Step, Store, lifetimes
+from .steps import (
+    Access,
+    Apply,
+    Buffer,
+    Call,
+    Expression,
+    LoopEdge,
+    NumPyCall,
+    Ref,
+    Step,
+    Store,
+    allocate,
+    lifetimes,
+    squeezed,
+)
 
 _MOST_ADDRESSES = 14  # in a loop; past that they no longer fit in registers
 
@@ -14,8 +28,7 @@ _MOST_ADDRESSES = 14  # in a loop; past that they no longer fit in registers
 def fused(steps: Sequence[Step], largest_kernel: int) -> list[Call | NumPyCall | LoopEdge]:
     groups = _grouped(_without_copies(steps), largest_kernel)
     spans = lifetimes(groups, merged=True)
-    calls = [group.call(spans) if isinstance(group, _Group) else group for group in groups]
-    return [call for call in calls if call is not None]
+    return [call for group in groups for call in (group.calls(spans) if isinstance(group, _Group) else [group])]
 
 
 def _without_copies(steps: Sequence[Step]) -> list[Step]:
@@ -76,7 +89,7 @@ class _Group:
         if store.target:
             self.written[store.target.buffer.merged] = _is_plain(store)
 
-    def call(self, spans: dict[Buffer, list[int]]) -> Call | None:
+    def calls(self, spans: dict[Buffer, list[int]]) -> list[Call]:
         """The kernel, which names no buffer and so serves every group of the same form, with its arguments."""
         operations: list[Any] = []
         addresses: dict[tuple[Buffer, int], int] = {}
@@ -112,10 +125,21 @@ class _Group:
                 index = None if target.index is None else visit(target.index)
                 number(Save(address(target), target.dtype, target.strides, index, value, store.combine, store.start))
         if not any(type(x) is not Load for x in operations):
-            return None
-        kernel, tasks = loop_kernel(self.domain, tuple(operations))
-        count = sum(type(x) is Operation for x in operations)
-        return Call(kernel, list(addresses), tasks, f"{count} fused over {self.domain}")
+            return []
+        kernel, tasks, shared = loop_kernel(self.domain, tuple(operations))
+        arguments, totals = list(addresses), []
+        for save in (x for x in operations if type(x) is Save and x.address in shared):
+            size = shared[save.address]
+            rows, target = allocate((tasks, size), save.dtype), Ref(*arguments[save.address], (size,), (1,))
+            arguments[save.address], total = (rows.buffer, 0), _Group(squeezed(rows.shape))
+            total.add(Store(total.domain, target.over(rows.shape), rows.over(rows.shape), save.combine, save.start))
+            totals += total.calls(spans)
+        written = [arguments[x.address][0] for x in operations if type(x) is Save]
+        count = sum(type(x) is Operation or (type(x) is Save and x.combine is not None) for x in operations)
+        return [
+            Call(kernel, arguments, tasks, f"{count or 'copy'}{' fused' * bool(count)} over {self.domain}", written),
+            *totals,
+        ]
 
 
 def _same(x: Any) -> Any:
@@ -148,7 +172,7 @@ def _grouped(steps: Sequence[Step], largest: int) -> list[Any]:
             written = [step.target.buffer] if step.target else []
         else:
             groups.append(step)
-            written = list(step.buffers())
+            written = list(step.written)
             barrier = position if isinstance(step, LoopEdge) else barrier
         for buffer in step.buffers():
             last_use[buffer.merged] = max(last_use.get(buffer.merged, 0), position)

@@ -118,7 +118,7 @@ class Jitted:
             return self._f(*args, **kwargs)
         key: Any = () if kwargs else tuple([(x.shape, x.dtype) for x in args if type(x) is np.ndarray])
         data: Sequence[Array] = args
-        if len(key) != len(args) or key not in self._variants or kwargs:
+        if kwargs or len(key) != len(args) or (variants := self._variants.get(key)) is None:
             leaves, structure = flatten((args, kwargs))
             if any(isinstance(x, Handle) for x in leaves):
                 return self._f(*args, **kwargs)
@@ -126,7 +126,8 @@ class Jitted:
             data = [x for x in leaves if type(x) is not _Static]
             simple = len(key) == len(args) and not kwargs
             key = tuple(map(_signature, leaves)) if simple else (structure, *map(_signature, leaves))
-        for variant in self._variants.get(key, ()):
+            variants = self._variants.get(key, [])
+        for variant in variants:
             if variant.is_current() and (outputs := variant.run(data)) is not None:
                 if self._allowance < _TRACES_ALLOWED:
                     self._allowance += _EARNED_BY_REUSE

@@ -15,8 +15,9 @@ from .code import Code, Pointer, Variable
 from .lanes import Lanes
 from .machine import Kernel, vector_bytes
 
-_WORK_WORTH_A_TASK = 150_000  # vector instructions: some tens of microseconds
+_WORK_WORTH_A_TASK = 100_000  # vector instructions: some tens of microseconds
 _MOST_TASKS = 8
+_MOST_SHARED = 4096  # results of sums that every task has a part in
 
 
 class Load(NamedTuple):
@@ -93,15 +94,16 @@ class _Nest(NamedTuple):
 
 
 @lru_cache(8192)
-def loop_kernel(domain: Shape, operations: tuple[Any, ...]) -> tuple[Kernel, int]:
-    """The kernel that does `operations` at each position of `domain`, and its number of tasks."""
+def loop_kernel(domain: Shape, operations: tuple[Any, ...]) -> tuple[Kernel, int, dict[int, int]]:
+    """The kernel that does `operations` at each position of `domain`, and its number of tasks.
+
+    Third, by address, the sizes of the results that take a row for each task.
+    """
     if not domain:
-        return Kernel(_emit, (_Nest((), 0, 1, 1), operations)), 1
+        return Kernel(_emit, (_Nest((), 0, 1, 1), operations)), 1, {}
     memory = [x for x in operations if type(x) is not Operation]
     sums = [x for x in memory if type(x) is Save and x.start is not None]
     scatters = any(type(x) is Save and x.index is not None and 0 in x.strides for x in memory)
-    cost = sum(_cost(x.formula, len(x.args)) for x in operations if type(x) is Operation)
-    itemsize = max((x.dtype.itemsize for x in operations if x.dtype.kind == "f"), default=8)
 
     # An index that changes along an axis makes that axis as bad as a strided one.
     moves: list[Shape] = []
@@ -114,6 +116,9 @@ def loop_kernel(domain: Shape, operations: tuple[Any, ...]) -> tuple[Kernel, int
             else [x.strides]
         )
         moves.append(tuple(sum(abs(part[k]) for part in parts) for k in range(len(domain))))
+    varying = [x for x, move in zip(operations, moves, strict=True) if any(move)]  # the rest is done before the loop
+    cost = sum(_cost(x.formula, len(x.args)) for x in varying if type(x) is Operation)
+    itemsize = max((x.dtype.itemsize for x in varying if x.dtype.kind == "f"), default=8)
     patterns = tuple(
         move if x.index is not None else x.strides
         for x, move in zip(operations, moves, strict=True)
@@ -141,14 +146,21 @@ def loop_kernel(domain: Shape, operations: tuple[Any, ...]) -> tuple[Kernel, int
 
     register = max(1, vector_bytes() // itemsize)
     smooth = all(pattern[axis] in (0, 1) for pattern in patterns)
-    unroll = 1 if not smooth or cost > 100 else 4 if cost + len(memory) <= 12 else 2
+    unroll = 1 if not smooth or cost > 100 else 4 if cost <= 4 else 2
     vectorised = axes.index(axis)
     width = min(register * unroll, lengths[vectorised])
+    # A sum over the outermost loop is done by each task in a row of its own, which the caller then adds up.
+    shared = {x.address: _extent(x.strides, domain) for x in sums if not x.strides[axes[0]]}
     tasks = 1
-    if not scatters and all(x.strides[axes[0]] for x in sums):
+    if not scatters and sum(shared.values()) <= _MOST_SHARED:
         work = math.prod(domain) // register * (cost + 3 * len(memory))
         tasks = max(1, min(_MOST_TASKS, lengths[0] // (1 if vectorised else width), work // _WORK_WORTH_A_TASK * 2))
-    return Kernel(_emit, (_Nest(tuple(lengths), vectorised, width, tasks), operations)), tasks
+    nest = _Nest(tuple(lengths), vectorised, width, tasks)
+    return Kernel(_emit, (nest, operations)), tasks, shared if tasks > 1 else {}
+
+
+def _extent(strides: Shape, lengths: Shape) -> int:
+    return 1 + sum(stride * (n - 1) for stride, n in zip(strides, lengths, strict=True))
 
 
 def _emit(code: Code, nest: _Nest, operations: Sequence[Any]) -> None:
@@ -171,6 +183,8 @@ class _Emitter:
         memory = {k: x for k, x in enumerate(self.operations) if type(x) is not Operation}
         pointers = {k: self.code.pointer(x.address, x.dtype) for k, x in memory.items()}
         for k, depth in self.depths.items():
+            if self.nest.tasks > 1 and not memory[k].strides[0]:
+                pointers[k] += self.code.task * _extent(memory[k].strides, self.nest.lengths)
             if 0 in memory[k].strides[:depth]:
                 self._clear(pointers[k], memory[k])
         for k, x in enumerate(self.operations if self.nest.lengths else ()):

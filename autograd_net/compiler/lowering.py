@@ -87,6 +87,7 @@ class Lowering:
     def __init__(self, largest_expression: int) -> None:
         self.steps: list[Step] = []
         self._largest = largest_expression
+        self._shared: dict[tuple[Formula, Ref], Ref] = {}
 
     def lower(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         uses = Counter([slot for step in graph.instructions for slot in step.args] + list(graph.outputs))
@@ -165,6 +166,12 @@ class Lowering:
         casts = (result.dtype,) * len(args) if dtypes is None else tuple(map(np.dtype, dtypes))
         size = 1 + sum([arg.size for arg in args if type(arg) is Apply])
         return Lazy(Apply(formula, args, casts, result.dtype, size), result.shape, result.weak)
+
+    def shared(self, formula: Formula, result: Spec, x: Value) -> tuple[Ref, Ref]:
+        x = self.stored(x)
+        if (formula, x) not in self._shared:
+            self._shared[formula, x] = self.copied(self.map(formula, result, x))
+        return x, self._shared[formula, x]
 
     def reduce(self, combine: Formula, start: float, result: Spec, x: Value, axes: Shape) -> Value | None:
         if result.dtype.kind not in "fi":
@@ -284,9 +291,8 @@ class Lowering:
         for x in (*operands, *outputs):
             ref = x if isinstance(x, int) else self.constant(x) if isinstance(x, np.ndarray) else self.contiguous(x)
             arguments.append(ref if isinstance(ref, int) else (ref.buffer, ref.offset))
-        self.steps.append(
-            Call(Kernel(emit, settings), arguments, tasks, emit.__name__.strip("_").removeprefix("emit_"))
-        )
+        label = emit.__name__.strip("_").removeprefix("emit_")
+        self.steps.append(Call(Kernel(emit, settings), arguments, tasks, label, [x.buffer for x in outputs]))
         return outputs
 
     def loop(
@@ -325,6 +331,7 @@ class Lowering:
             if new != old:
                 self.assign(old, new)
         self.steps.append(edge)
+        self._shared.clear()  # the carries hold other values now
         return stacks
 
 

@@ -47,21 +47,33 @@ def _polynomial(x: Lanes, coefficients: Sequence[Any]) -> Lanes:
     return terms[0]
 
 
+def _reduced(x: Lanes, form: _Format, bias: int = 0) -> tuple[Lanes, Lanes, Lanes]:
+    """`p` and `n` with exp(x) = (1 + p) 2**n; and a number whose low bits hold n + bias."""
+    x = (x < form.exp_range[0]).select(form.exp_range[0], x)
+    rounded = x * (1 / math.log(2)) + (form.rounder + bias)
+    n = rounded - (form.rounder + bias)
+    r = (x - n * form.ln2[0]) - n * form.ln2[1]
+    return r * r * _polynomial(r, form.exp_series) + r, n, rounded
+
+
+def _power_of_two(biased: Lanes, form: _Format) -> Lanes:
+    return (biased.reinterpreted(form.integer) << form.mantissa).reinterpreted(biased.dtype)
+
+
+def exp_of_negative(x: Lanes) -> Lanes:
+    """exp(x) where x is known not to be positive, which needs only one power of two."""
+    form = _FORMATS[x.dtype.itemsize]
+    p, _, biased = _reduced(x, form, form.bias + 64)
+    return (p * 2.0**-64 + 2.0**-64) * _power_of_two(biased, form)
+
+
 def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """`p`, `a` and `b` with exp(x) = (1 + p) a b. The power of two is split so that each half is a normal number."""
     form = _FORMATS[x.dtype.itemsize]
-    low, high = form.exp_range
-    x = (x < low).select(low, x)
-    x = (x > high).select(high, x)
-    n = (x * (1 / math.log(2)) + form.rounder) - form.rounder
-    r = (x - n * form.ln2[0]) - n * form.ln2[1]
+    p, n, _ = _reduced((x > form.exp_range[1]).select(form.exp_range[1], x), form)
     biased = form.rounder + form.bias
     half = n * 0.5 + biased
-    a, b = (
-        (k.reinterpreted(form.integer) << form.mantissa).reinterpreted(x.dtype)
-        for k in (half, n - (half - biased) + biased)
-    )
-    return r * r * _polynomial(r, form.exp_series) + r, a, b
+    return p, _power_of_two(half, form), _power_of_two(n - (half - biased) + biased, form)
 
 
 def exp(x: Lanes) -> Lanes:
@@ -75,9 +87,10 @@ def expm1(x: Lanes) -> Lanes:
 
 
 def tanh(x: Lanes) -> Lanes:
-    size = abs(x)
-    p, a, b = _exp_parts((size > 20).select(20, size) * 2)
-    e = p * (a * b) + (a * b - 1)
+    form, size = _FORMATS[x.dtype.itemsize], abs(x)
+    p, _, biased = _reduced((size > 20).select(20, size) * 2, form, form.bias)
+    scale = _power_of_two(biased, form)
+    e = p * scale + (scale - 1)
     return (e / (e + 2)).intrinsic("copysign", x)
 
 
@@ -132,7 +145,7 @@ def _circular(name: str, quarter_turns: int) -> Callable[[Lanes], Lanes]:
 
 
 VECTORISED: dict[str, Callable[..., Lanes]] = {
-    **{function.__name__: function for function in (exp, expm1, tanh, cosh, sinh, log, log1p)},
+    **{function.__name__: function for function in (exp, exp_of_negative, expm1, tanh, cosh, sinh, log, log1p)},
     "sin": _circular("sin", 0),
     "cos": _circular("cos", 1),
 }

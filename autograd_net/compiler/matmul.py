@@ -14,7 +14,7 @@ from .machine import Kernel, vector_bytes
 from .steps import Call, Ref, allocate
 
 _LEFT_TO_BLAS = 2**26  # multiply-adds
-_WORTH_A_TASK = 2**19
+_WORTH_A_TASK = 2**20  # multiply-adds times the bytes of a number
 _ACCUMULATORS = 12  # registers
 _PANEL_DEPTH = 256
 
@@ -57,11 +57,11 @@ def matmul_call(result: Spec, a: Ref, b: Ref) -> tuple[Call, Ref] | None:
 
     if turned:
         a, b, rows, columns = b, a, columns, rows
-    tasks = min(8, max(1, work * math.prod(stack) // _WORTH_A_TASK // 2 * 2))
+    tasks = min(8, max(1, work * math.prod(stack) * result.dtype.itemsize // _WORTH_A_TASK // 2 * 2))
     long = tuple(n for n in stack if n != 1)
     product = _Product(result.dtype, long, rows, depth, columns, matrix(a), matrix(b), matrix(c), tasks)
     addresses = [(x.buffer, x.offset) for x in (a, b, c)]
-    return Call(Kernel(_emit, (product,)), addresses, tasks, f"matmul to {result.shape}"), c
+    return Call(Kernel(_emit, (product,)), addresses, tasks, f"matmul to {result.shape}", [c.buffer]), c
 
 
 def _share(code: Code, count: int, step: int, tasks: int) -> tuple[Any, Any, int]:

@@ -116,8 +116,8 @@ def _placed(
         events += [(spans[buffer][0], False, buffer), (spans[buffer][1], True, buffer)]
     for _, dies, buffer in sorted(events, key=lambda event: event[:2]):
         size = buffer.size * buffer.dtype.itemsize
-        # Whole cache lines, and one more after a large buffer so that equal ones do not share cache sets.
-        size = 16 if size <= 16 else (size + 63) // 64 * 64 + 64 * (size >= 2048)
+        # Whole cache lines. Large buffers are staggered: a load waits for a store that is a multiple of 4096 away.
+        size = 16 if size <= 16 else (size + 63) // 64 * 64 + 11 * 64 * (size >= 4096)
         if dies:
             free[size].append(offsets[buffer])
         elif free[size]:

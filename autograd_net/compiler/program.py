@@ -42,6 +42,9 @@ class Workspace:
             self._array(Ref(buffer, 0, (buffer.size,), (1,)))[:] = buffer.content.ravel()
         self.inputs = [None if ref.buffer in plan.outside else self._array(ref) for ref in plan.inputs]
         self._outputs = [None if ref.buffer in plan.outside else self._array(ref) for ref in plan.outputs]
+        self._outputs_outside = [(k, ref) for k, ref in enumerate(plan.outputs) if ref.buffer in plan.outside]
+        self.nan_count = self._outputs.pop() if plan.relaxed and plan.outputs else 0
+        self._end = len(plan.steps)
         self._held: dict[int, np.ndarray] = {}  # inputs that are used where they lie
         self._in_python = {k: self._bound(step) for k, step in enumerate(plan.steps) if isinstance(step, NumPyCall)}
 
@@ -83,21 +86,19 @@ class Workspace:
 
     def run(self) -> list[np.ndarray] | None:
         """New arrays with the outputs, or None if the plan stopped early: at a guard or a bad index."""
-        outputs = self._outputs
-        if self.plan.outside:
-            outputs = outputs.copy()
-            for k, ref in enumerate(self.plan.outputs):
-                if outputs[k] is None:
-                    outputs[k] = fresh = np.empty(ref.shape, ref.dtype)
-                    self._point(ref, fresh)
+        fresh = {}
+        for k, ref in self._outputs_outside:
+            fresh[k] = np.empty(ref.shape, ref.dtype)
+            self._point(ref, fresh[k])
         if self.plan.parallel:
             self._driver.wake_helpers()
         step = self._driver.run(self._table, 0)
-        if step in self._in_python:
-            step = self._run_mixed(step)
-        if step != len(self.plan.steps):
+        if step != self._end and self._run_mixed(step) != self._end:
             return None
-        return [y.copy() if y is ours else y for y, ours in zip(outputs, self._outputs, strict=True)]  # type: ignore[union-attr,misc]
+        outputs = []
+        for k, array in enumerate(self._outputs):
+            outputs.append(fresh[k] if array is None else array.copy())
+        return outputs
 
     def _run_mixed(self, step: int) -> int:
         with np.errstate(all="ignore"):
@@ -144,11 +145,11 @@ class Program:
             workspace = Workspace(self.plan)
             for position, value in self._fixed.items():
                 workspace.set(position, value)
-        for position, value in zip(self._free, arguments, strict=True):
-            workspace.set(position, value)
+        for k, position in enumerate(self._free):
+            workspace.set(position, arguments[k])
         outputs = workspace.run()
         idle.append(workspace)
-        if outputs is not None and workspace.plan.relaxed and outputs.pop():
+        if outputs is not None and workspace.nan_count:
             self._use(relax=False)  # a NaN came out, which a zero may have had to absorb
             return self(arguments)
         return outputs

@@ -148,6 +148,7 @@ class Call:
     arguments: Sequence[tuple[Buffer, int] | int]
     tasks: int = 1
     label: str = ""
+    written: Sequence[Buffer] = ()
 
     def buffers(self) -> Iterator[Buffer]:
         return (argument[0] for argument in self.arguments if not isinstance(argument, int))
@@ -162,6 +163,10 @@ class NumPyCall:
     def buffers(self) -> Iterator[Buffer]:
         return (ref.buffer for ref in (*self.operands, *self.results))
 
+    @property
+    def written(self) -> Sequence[Buffer]:
+        return [ref.buffer for ref in self.results]
+
 
 @dataclass(slots=True, eq=False)
 class LoopEdge:
@@ -173,6 +178,10 @@ class LoopEdge:
 
     def buffers(self) -> Iterator[Buffer]:
         return iter((self.counter, self.count.buffer, *self.carried))
+
+    @property
+    def written(self) -> Sequence[Buffer]:
+        return [self.counter, *self.carried]
 
 
 Step: TypeAlias = Store | Call | NumPyCall | LoopEdge

@@ -11,7 +11,7 @@ from .errors import unbury
 from .modes import LEAF, bits, current_mode, recorded
 from .node import Array, Bundle, Handle, Node, dtype_of, flags_of, next_rank, shape_of, value_of
 from .op import Rule, identity
-from .walk import gradients
+from .walk import Visitor, gradients
 
 
 class Pullback:
@@ -54,12 +54,12 @@ class Pullback:
             return value_of(result)
         return Handle.wrap(Node(result.node.value, flags, identity, (result.node,), (result.node.value,)))
 
-    def __call__(self, cotangents: Sequence[Array | None]) -> list[Array]:
+    def __call__(self, cotangents: Sequence[Array | None], visit: Visitor | None = None) -> list[Array]:
         seeds = [(root, g) for root, g in zip(self.roots, cotangents, strict=True) if root and g is not None]
         # Our bit may have passed to a later transform by now, and then the cotangents carry it.
         reused = any(flags_of(g) & self._bit for _, g in seeds)
         keep = self._keep if reused else self._keep & ~self._bit
-        found = gradients(seeds, self._bit, floor=self._floor, keep=keep)
+        found = gradients(seeds, self._bit, floor=self._floor, keep=keep, visit=visit)
         return [
             found[leaf] if leaf in found else np.zeros(shape_of(leaf.value), dtype_of(leaf.value))
             for leaf in self.leaves

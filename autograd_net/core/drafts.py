@@ -105,18 +105,16 @@ class Read(_Sparse):
     """`read(x, *indices)` gives a part of x."""
 
     def __init__(self, name: str, key: Callable[..., Any], **record: Any) -> None:
-        super().__init__(name, lambda x, *indices, **params: _subscript(x, key(*indices, **params)), **record)
+        super().__init__(name, lambda x, *indices, **params: np.asarray(x)[key(*indices, **params)], **record)
 
     def apply(self, operands: Sequence[Array], params: Mapping[str, Any]) -> Node:
+        if len(operands) == 1 and type(operands[0].node) is Node:
+            return Op.apply(self, operands, params)
         parts = _Parts(operands)
         value = self.forward(parts.first, *parts.rest, **params)
         if parts.version is not None and not parts.version.settled and type(value) is np.ndarray:
             value = value.copy("K")
         return self._record(Node, value, parts, params)
-
-
-def _subscript(x: Array, key: Any) -> Array:
-    return np.asarray(x)[key]
 
 
 class Write(_Sparse):

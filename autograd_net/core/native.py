@@ -44,7 +44,7 @@ class Lanes(Protocol):
         """`np.where(self, if_true, if_false)`."""
 
     def call(self, function: str, *others: Any) -> Lanes:
-        """The function of that name in C's mathematics library."""
+        """The function of that name in C's mathematics library, or "exp_of_negative"."""
 
 
 class Operand(Protocol):
@@ -66,6 +66,9 @@ class Lowering(Protocol):
 
     def map(self, formula: Formula, result: Spec, *operands: Operand, dtypes: Sequence[Any] | None = None) -> Operand:
         """`formula` at each element of the broadcast operands, cast first to `dtypes` (by default the result's)."""
+
+    def shared(self, formula: Formula, result: Spec, x: Operand) -> tuple[Operand, Operand]:
+        """`x`, and `formula` at each of its elements, computed where first asked for and not at all if never used."""
 
     def reduce(self, combine: Formula, start: float, result: Spec, x: Operand, axes: Shape) -> Operand:
         """Fold `x` over `axes`, in any order."""

@@ -107,7 +107,7 @@ class Op:
                 args.append(snapshot(operand) if type(operand) is np.ndarray else operand)
         mode = current_mode()
         op = self.absorbing if mode.absorbing else self
-        value = op.forward(*args, **params)
+        value = op.forward(*args, **params) if params else op.forward(*args)
         flags &= mode.mask & op.mask
         if not flags:
             return Node(value)

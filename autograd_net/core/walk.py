@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
 from typing import Any
@@ -14,32 +15,34 @@ from .node import Array, Bundle, Handle, Node, blank, dtype_of, flags_of, shape_
 from .op import Rule, unbundle
 
 Seeds = Sequence[tuple[Node, Array]]
-Watcher = Callable[[Node, int, Array], None]  # sees (child, position of the input, term)
+Visitor = Callable[[Node, Array], None]
 
 
-def gradients(seeds: Seeds, bit: int, *, floor: int = 1, keep: int = 0) -> dict[Node, Array]:
+def gradients(
+    seeds: Seeds, bit: int, *, floor: int = 1, keep: int = 0, visit: Visitor | None = None
+) -> dict[Node, Array]:
     """The gradient at each leaf that carries `bit`. A node of rank `floor` or older counts as a leaf.
 
     Where the gradients depend on one of the flags in `keep`, the rules run on Tensors and are recorded. Otherwise
     they run on plain arrays, and once more with absorbing zeros only if that gave a NaN.
+
+    `visit(node, gradient)` sees every node on the way, again in a second run, and must copy what it keeps.
     """
-    if keep and any(recorded(node.flags | flags_of(g)) & keep for node, g in seeds):
-        return absorbing_walk(seeds, bit, floor, keep)
-    seeds = [(node, value_of(g)) for node, g in seeds]
-    with np.errstate(all="ignore"), current_mode().but(absorbing=False):
-        found = _walk(seeds, bit, floor, False, None)
-    if any(np.isnan(g).any() if g.ndim else g != g for g in found.values()):
-        found = {node: value_of(g) for node, g in absorbing_walk(seeds, bit, floor, 0).items()}
-    return found
-
-
-def absorbing_walk(seeds: Seeds, bit: int, floor: int, keep: int, watch: Watcher | None = None) -> dict[Node, Array]:
     mode = current_mode()
-    with np.errstate(all="ignore"), mode.but(mask=mode.mask & keep, absorbing=True):
-        return _walk([(node, _lift(g)) for node, g in seeds], bit, floor, True, watch)
+    recording = keep and any(recorded(node.flags | flags_of(g)) & keep for node, g in seeds)
+    with np.errstate(all="ignore"):
+        if not recording:
+            seeds, keep = [(node, value_of(g)) for node, g in seeds], 0
+            with mode.but(absorbing=False):
+                found = _walk(seeds, bit, floor, False, visit)
+            if not any(math.isnan(g.max() if g.ndim else g) for g in found.values() if g.size):
+                return found
+        with mode.but(mask=mode.mask & keep, absorbing=True):
+            found = _walk([(node, _lift(g)) for node, g in seeds], bit, floor, True, visit)
+    return found if recording else {node: value_of(g) for node, g in found.items()}
 
 
-def _walk(seeds: Seeds, bit: int, floor: int, lifted: bool, watch: Watcher | None) -> dict[Node, Array]:
+def _walk(seeds: Seeds, bit: int, floor: int, lifted: bool, visit: Visitor | None) -> dict[Node, Array]:
     pending: dict[int, list[Any]] = {}  # rank -> [node, sum so far, whether that sum is ours to overwrite]
     for node, g in seeds:
         if node.flags & bit:
@@ -49,13 +52,16 @@ def _walk(seeds: Seeds, bit: int, floor: int, lifted: bool, watch: Watcher | Non
     while queue:
         rank = heappop(queue)
         node, g, owned = pending.pop(rank)
+        if visit:
+            visit(node, g)
         op = node.op
         if op is None or rank >= floor:
             if type(g) is not Bundle:
                 found[node] = g
             continue
         rules: Any = op.rules
-        params, args = node.params, node.args
+        params = node.params
+        args = seen = node.args
         out = None if op.sparse else node.value
         if lifted or not rules:
             rules, out, args = _prepare(node, g, out, bit, lifted)
@@ -65,7 +71,7 @@ def _walk(seeds: Seeds, bit: int, floor: int, lifted: bool, watch: Watcher | Non
             if parent is None or not parent.flags & bit or (rule := rules[position]) is None:
                 continue
             term = rule(g, out, *args, **params) if params else rule(g, out, *args)
-            like, kind, ours = node.args[position], type(term), False
+            like, kind, ours = seen[position], type(term), False
             entry = pending.get(parent.rank)
             if kind is not type(like) or (
                 kind is np.ndarray and (term.shape != like.shape or term.dtype != like.dtype)
@@ -74,15 +80,13 @@ def _walk(seeds: Seeds, bit: int, floor: int, lifted: bool, watch: Watcher | Non
                     continue
                 if kind is not Patch:
                     term = _conform(term, like, lifted)
-                elif watch or term.base is not None:
+                elif term.base is not None:
                     term, ours = _patched(term, term.base, owned, like, lifted)
                 else:
                     term, ours = _patched(term, entry and entry[1], bool(entry and entry[2]), like, lifted)
                     if entry:
                         entry[1:] = term, ours
                         continue
-            if watch:
-                watch(node, position, term)
             if entry is None:
                 pending[parent.rank] = [parent, term, ours]
                 heappush(queue, parent.rank)
@@ -115,6 +119,8 @@ def _giving(term: Array) -> Rule:
 
 
 def _lift(x: Array) -> Array:
+    if type(x) is Bundle:
+        return Bundle(part if part is None else _lift(part) for part in x)
     return x if isinstance(x, Handle) else Handle.wrap(Node(x))
 
 
@@ -127,7 +133,9 @@ def _conform(term: Array, like: Array, lifted: bool) -> Array:
     if lifted:
         term = _lift(term)
     shape, dtype = shape_of(like), dtype_of(like)
-    if term.shape != shape:
+    if term.shape and not shape:
+        term = term.sum()
+    elif term.shape != shape:
         full = np.broadcast_shapes(term.shape, shape) if term.ndim < len(shape) else term.shape
         extra = len(full) - len(shape)
         axes = tuple(k for k, n in enumerate(full) if k < extra or (n != 1 and shape[k - extra] == 1))

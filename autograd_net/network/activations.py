@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays.reducing import relu, sigmoid, softplus
+from ..compiler.simplify import simplified
 from ..core.derivative import Pullback
 from ..core.graph import Graph, Spec, Trace
 from ..core.native import Formula, Lanes
@@ -73,6 +74,9 @@ class _Inline:
         lanes = None if operands[0].lanes is None else formula(*(x.lanes.astype(dtype) for x, dtype in casts))
         return _Scalar(lanes, result.dtype, result.weak)
 
+    def shared(self, formula: Formula, result: Spec, x: _Scalar) -> tuple[_Scalar, _Scalar]:
+        return x, self.map(formula, result, x)
+
     def reshape(self, x: _Scalar, how: Any) -> _Scalar:
         return x
 
@@ -129,4 +133,6 @@ def inlined(function: Callable[[Array], Array], dtype: np.dtype[Any]) -> Inlined
 
 @cache
 def inlined_named(dtype: np.dtype[Any]) -> tuple[Any, ...]:
-    return tuple(inlined(function, dtype) for function in NAMED.values())
+    formulas: list[Any] = [inlined(function, dtype) for function in NAMED.values()]
+    # Their slopes are finite wherever their values are, so no zero has anything to absorb.
+    return tuple(x._replace(graph=simplified(x.graph, relax=True)[0]) for x in formulas)

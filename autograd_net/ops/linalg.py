@@ -1,5 +1,6 @@
 """Solving and factoring, on stacks of matrices. As in NumPy, `cholesky` and `eigh` read only one triangle."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from ..core.derivative import rule_from
 from ..core.errors import UnsupportedError
+from ..core.graph import Spec
+from ..core.native import Lowering, Operand
 from ..core.node import Array, Bundle
 from ..core.op import Case, Floats, Op
 from .pointwise import batch_aligned
@@ -60,8 +63,55 @@ solve: Op = Op(
 inv = _matrix_op("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
 
 
+def _lower_inverse(a: np.ndarray) -> np.ndarray:
+    """By halves, which leaves most of the work to matrix products."""
+    half = a.shape[-1] // 2
+    if half < 16:
+        return np.linalg.inv(np.tril(a))
+    result = np.zeros_like(a)
+    top = result[..., :half, :half] = _lower_inverse(a[..., :half, :half])
+    bottom = result[..., half:, half:] = _lower_inverse(a[..., half:, half:])
+    result[..., half:, :half] = -bottom @ a[..., half:, :half] @ top
+    return result
+
+
+def _emit_lower_inverse(code: Any, dtype: Any, count: int, n: int) -> None:
+    """Forward substitution, on a strip of columns at a time."""
+
+    def strip(a: Any, x: Any, first: Any, width: int) -> None:
+        columns = code.vector([code.constant(k) for k in range(width)]) + first
+        with code.loop(0, n) as i:
+            row = code.variable(columns.equals(i).astype(dtype))
+            with code.loop(first, i) as k:
+                row.value = row.value - a[i * n + k] * (x + (k * n + first)).load(width)
+            (x + (i * n + first)).store(row.value / a[i * n + i])
+
+    width = min(n, 4 * code.register_width(dtype))
+    with code.loop(0, count * n * n, n * n) as start:
+        a, x = code.pointer(0, dtype) + start, code.pointer(1, dtype) + start
+        with code.loop(0, n - n % width, width) as first:
+            strip(a, x, first, width)
+        if n % width:
+            strip(a, x, n - n % width, n % width)
+
+
+def _lower_inverse_native(lowering: Lowering, result: Spec, a: Operand) -> Operand | None:
+    settings = (result.dtype, math.prod(a.shape[:-2]), a.shape[-1])
+    return lowering.routine(_emit_lower_inverse, settings, [result], a)[0] if a.shape[-1] <= 256 else None
+
+
+lower_inverse = Op(
+    "lower_inverse",
+    _lower_inverse,
+    [lambda g, out, a: np.tril(-out.mT @ g @ out.mT)],
+    batch=batch_aligned,
+    native=_lower_inverse_native,
+    cases=_cases(),
+)
+
+
 def _cholesky_rule(g: Array, out: Array, a: Array) -> Array:
-    inverse = inv(out)
+    inverse = lower_inverse(out)
     share = inverse.mT @ _lower_half(out.mT @ g) @ inverse
     return _lower_half(share + share.mT)
 

@@ -48,7 +48,13 @@ def _extreme(ufunc: np.ufunc, formula: Formula) -> Op:
         return np.where(chosen, np.where(x == y, 0.5 * g, g), 0)
 
     return pointwise(
-        ufunc.__name__, ufunc, share, lambda g, out, x, y: share(g, out, y, x), formula=formula, kinds="fib"
+        ufunc.__name__,
+        ufunc,
+        share,
+        lambda g, out, x, y: share(g, out, y, x),
+        formula=formula,
+        kinds="fib",
+        keeps_nan=ufunc in (np.maximum, np.minimum),
     )
 
 

@@ -50,8 +50,8 @@ def _sum_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) ->
 
 
 def _extreme_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
-    chosen = ((x == _kept(out, x, axes)) | (x != x)).astype(g.dtype)
-    return _kept(g, x, axes) / chosen.sum(axes, keepdims=True) * chosen
+    chosen = (x == _kept(out, x, axes)) | (x != x)
+    return _kept(g, x, axes) / chosen.sum(axes, g.dtype, keepdims=True) * chosen
 
 
 def _products_before(x: Array) -> Array:

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.native import Lanes
+from ..core.graph import Spec
+from ..core.native import Lanes, Lowering, Operand
 from ..core.node import Array
 from ..core.op import Op, Rule
-from .pointwise import ANY, INSIDE_ONE, POSITIVE, Interval, cases_over, libm, pointwise
+from .pointwise import ANY, INSIDE_ONE, POSITIVE, Interval, batch_aligned, cases_over, libm, pointwise
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -25,12 +26,11 @@ def _tanh_rule(g: Array, out: Array, x: Array) -> Array:
 
 
 def _sech_squared(x: Array) -> Array:
-    with np.errstate(over="ignore"):
-        return np.square(1 / np.cosh(x))
+    return np.square(1 / np.cosh(x))
 
 
 def _sech_squared_formula(x: Lanes) -> Lanes:
-    e = (-2 * abs(x)).call("exp")
+    e = (-2 * abs(x)).call("exp_of_negative")
     return 4 * e / ((1 + e) * (1 + e))
 
 
@@ -84,8 +84,8 @@ def _sigmoid(x: Array) -> Array:
 
 
 def _sigmoid_formula(x: Lanes) -> Lanes:
-    e = (-abs(x)).call("exp")
-    return (x >= 0).select(1, e) * (1 / (1 + e))
+    e = (-abs(x)).call("exp_of_negative")
+    return (x >= 0).select(1 / (1 + e), e * (1 / (1 + e)))
 
 
 def _sigmoid_slope(x: Array) -> Array:
@@ -94,23 +94,37 @@ def _sigmoid_slope(x: Array) -> Array:
 
 
 def _sigmoid_slope_formula(x: Lanes) -> Lanes:
-    e = (-abs(x)).call("exp")
+    e = (-abs(x)).call("exp_of_negative")
     share = 1 / (1 + e)
     return e * share * share
 
 
-sigmoid = pointwise("sigmoid", _sigmoid, lambda g, out, x: g * sigmoid_slope(x), formula=_sigmoid_formula)
-sigmoid_slope = pointwise(  # o (1 - o), without the cancellation as o nears 1
+def _sigmoid_native(lowering: Lowering, result: Spec, x: Operand) -> Operand:
+    x, _ = lowering.shared(_sigmoid_slope_formula, result, x)  # here the slope costs no second exponential
+    return lowering.map(_sigmoid_formula, result, x)
+
+
+sigmoid = Op(
+    "sigmoid",
+    _sigmoid,
+    [lambda g, out, x: g * sigmoid_slope(x)],
+    batch=batch_aligned,
+    native=_sigmoid_native,
+    cases=cases_over(ANY),
+)
+sigmoid_slope = Op(  # o (1 - o), without the cancellation as o nears 1
     "sigmoid_slope",
     _sigmoid_slope,
-    lambda g, out, x: g * (-out * np.tanh(0.5 * x)),
-    formula=_sigmoid_slope_formula,
+    [lambda g, out, x: g * (-out * np.tanh(0.5 * x))],
+    batch=batch_aligned,
+    native=lambda lowering, result, x: lowering.shared(_sigmoid_slope_formula, result, x)[1],
+    cases=cases_over(ANY),
 )
 
 
 def _logaddexp_formula(x: Lanes, y: Lanes) -> Lanes:
     gap = x.equals(y).select(0, -abs(x - y))  # equal infinities have no gap either
-    return (x > y).select(x, y) + gap.call("exp").call("log1p")
+    return (x > y).select(x, y) + gap.call("exp_of_negative").call("log1p")
 
 
 logaddexp = pointwise(

@@ -18,7 +18,9 @@ Rate = float | Callable[[Array], Array]
 
 def _flushed(x: Array) -> Array:
     """A running average that decays to zero would pass through subnormal numbers, which are slow on many processors."""
-    return np.where(abs(x) < float(np.finfo(x.dtype).tiny), 0, x)
+    info = np.finfo(x.dtype)
+    floor = float(info.tiny) * 2.0 ** (info.nmant + 10)
+    return (x + floor) - floor  # rounds to a multiple of 1024 times the least normal number
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays.operands import operand
 from ..core.derivative import Pullback
-from ..core.node import Array, dtype_of, shape_of
+from ..core.node import Array, dtype_of, shape_of, value_of
 from ..core.trees import flatten, unflatten
 from .arguments import Argnums, Flat, Function, differentiable, directions, handed_out, stands_alone, with_respect_to
 
@@ -39,6 +39,15 @@ def _with_aux(f: Function, has_aux: bool, tree: Any) -> tuple[Any, Any]:
     return unflatten(structure, [np.float64(x) if type(x) in (int, float) else operand(x) for x in leaves]), aux
 
 
+def _owned(gradients: Sequence[Array]) -> list[np.ndarray]:
+    """The walk made these itself, so only views and repeats need copying."""
+    first = {id(g): k for k, g in reversed(list(enumerate(gradients)))}
+    return [
+        g if type(g) is np.ndarray and g.base is None and first[id(g)] == k else np.array(value_of(g))
+        for k, g in enumerate(gradients)
+    ]
+
+
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """A function that returns both `f(...)`, a scalar, and its gradient. See `grad`.
 
@@ -55,8 +64,9 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
                 f"grad needs a function that returns one scalar, but this one returned {got}. Sum the result, "
                 "use ag.jacobian, or pass has_aux=True to return other values beside it"
             )
-        gradient = unflatten(call.input_structure, call.pull([dtype_of(call.value).type(1)]))
-        return handed_out(((call.value, call.aux) if has_aux else call.value, gradient), plain)
+        shares = call.pull([dtype_of(call.value).type(1)])
+        gradient = unflatten(call.input_structure, _owned(shares) if plain else handed_out(shares, plain))
+        return handed_out((call.value, call.aux) if has_aux else call.value, plain), gradient
 
     return value_and_gradient
 

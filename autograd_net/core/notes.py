@@ -1,0 +1,32 @@
+"""Notes on nodes that cost time to take, and so are taken only on request: source lines and scopes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from .errors import user_line
+from .modes import current_mode
+from .node import Node
+
+
+def observing(observer: Callable[[Node], None]) -> AbstractContextManager[None]:
+    """Show each node that is recorded in the block to `observer`, and then to any observer from further out."""
+    mode = current_mode()
+    outer = mode.observer
+
+    def both(node: Node) -> None:
+        observer(node)
+        if outer:
+            outer(node)
+
+    return mode.but(observer=both)
+
+
+def noting_lines() -> AbstractContextManager[None]:
+    return observing(lambda node: node.annotate(line=user_line()))
+
+
+@contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Group what is computed in this block (or decorated function) under a name, for drawings."""
+    with observing(lambda node: node.annotate(scope=(str(name), *(node.note.scope if node.note else ())))):
+        yield
