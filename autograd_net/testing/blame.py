@@ -1,0 +1,44 @@
+"""Finding the operation whose rule is wrong, by checking each one alone on the values that it met."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from ..core.derivative import Pullback
+from ..core.node import Array, Bundle, Node, ancestors, dtype_of
+from ..core.notes import noting_lines
+from .probing import Probe
+from .subjects import Subject
+
+_CHECKS_AN_OP = 25
+
+
+def faulty_node(subject: Subject, order: int, rng: np.random.Generator) -> Node | None:
+    with noting_lines():
+        pullback = Pullback(lambda *arrays: [subject.flat(*arrays)], list(map(np.array, subject.point)), closed=True)
+    tried: Counter[Any] = Counter()
+    for node in ancestors([root for root in pullback.roots if root]):
+        if node.op is None or any(arg is None or type(arg) is Bundle for arg in node.args):
+            continue
+        tried[node.op] += 1
+        if tried[node.op] <= _CHECKS_AN_OP and _is_wrong(node, order, rng):
+            return node
+    return None
+
+
+def _is_wrong(node: Node, order: int, rng: np.random.Generator) -> bool:
+    args = [arg if parent is None else parent.value for parent, arg in zip(node.inputs, node.args, strict=True)]
+    varied = [k for k, parent in enumerate(node.inputs) if parent and parent.flags and dtype_of(args[k]).kind == "f"]
+
+    def alone(*arrays: Array) -> Array:
+        given = dict(zip(varied, arrays, strict=True))
+        result = node.op(*(given.get(k, arg) for k, arg in enumerate(args)), **node.params)  # type: ignore[misc]
+        return tuple(result)[: 1 if node.op.name == "sweep" else None] if type(result) is Bundle else result  # type: ignore[union-attr]
+
+    subject = Subject(alone, [np.array(args[k], np.float64) for k in varied], [""] * len(varied))
+    for _ in range(order - 1):
+        subject = subject.derivative(rng)
+    return Probe(subject, "reverse", rng).fault() is not None

@@ -1,0 +1,229 @@
+"""`check_gradients`."""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiler.jit import jit
+from ..core.node import value_of
+from ..core.trees import map_tree
+from .blame import faulty_node
+from .probing import Fault, Probe
+from .subjects import Subject, of_function, of_model
+
+_MODES = ("reverse", "forward", "compiled")
+_LONGEST_LITERAL = 400  # elements
+
+
+class Report(NamedTuple):
+    """How many directions were `checked`, were found between the two slopes of a kink, and had to be `skipped`."""
+
+    checked: int
+    kinks: int
+    skipped: int
+
+
+@dataclass(frozen=True)
+class _Settings:
+    order: int
+    modes: tuple[str, ...]
+    gradient: Callable[..., Any] | None
+    loss: Callable[..., Any] | None
+    seed: int
+
+
+def check_gradients(
+    f: Any,
+    *arguments: Any,
+    order: int = 1,
+    modes: Sequence[str] = ("reverse",),
+    gradient: Callable[..., Any] | None = None,
+    loss: Callable[..., Any] | None = None,
+    max_examples: int = 100,
+    seed: int = 0,
+) -> Report:
+    """Raise AssertionError if a derivative of `f`, up to `order`, differs from the numerical one.
+
+    `f` and each argument is a value or a Hypothesis strategy; with strategies it tries `max_examples` inputs and
+    shrinks a failure. `f` may be a model, with `X`, or with `X, Y` and a `loss`. `modes` may hold "reverse", "forward"
+    and "compiled". `gradient(*arguments)` is a gradient written by hand, to check in place of the engine's.
+
+    It also raises if it could check nothing.
+    """
+    settings = _Settings(order, (modes,) if isinstance(modes, str) else tuple(modes), gradient, loss, seed)
+    if not isinstance(order, int) or order < 1:
+        raise ValueError(f"order must be a positive integer, not {order!r}")
+    if not settings.modes or not set(settings.modes) <= set(_MODES):
+        raise ValueError(f"modes must be some of {_MODES}, not {modes!r}")
+    if gradient is not None and (order > 1 or settings.modes != ("reverse",)):
+        raise ValueError("gradient= is a first derivative with no modes; to check a Hessian, pass the gradient as f")
+    counts: Counter[str] = Counter()
+
+    def at(function: Any, *values: Any) -> None:
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)
+            counts.update(contextvars.Context().run(_check, function, values, settings))
+
+    strategies = sys.modules.get("hypothesis.strategies")
+    if strategies and any(isinstance(x, strategies.SearchStrategy) for x in (f, *arguments)):
+        _search(at, (f, *arguments), max_examples, seed)
+    else:
+        at(f, *arguments)
+    if not counts["checked"] + counts["kink"]:
+        raise AssertionError(
+            "could check nothing: at every point tried the function is not finite, jumps, is at the edge of its "
+            "domain, or is too noisy to differentiate numerically. Choose inputs where it is smooth."
+        )
+    return Report(counts["checked"], counts["kink"], counts["skipped"])
+
+
+def _search(check: Callable[..., None], parts: Sequence[Any], max_examples: int, seed: int) -> None:
+    import hypothesis
+    from hypothesis import strategies as st
+
+    phases = [hypothesis.Phase.generate, hypothesis.Phase.shrink]
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=max_examples,
+        deadline=None,
+        database=None,
+        phases=phases,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(st.tuples(*(x if isinstance(x, st.SearchStrategy) else st.just(x) for x in parts)))
+    def search(drawn: tuple[Any, ...]) -> None:
+        check(*drawn)
+
+    search()
+
+
+def _check(f: Any, arguments: Sequence[Any], settings: _Settings) -> Counter[str]:
+    rng, counts = np.random.default_rng(settings.seed), Counter[str]()
+    if hasattr(f, "parameters"):
+        first = of_model(f, arguments, settings.loss, rng)
+    elif settings.loss is not None:
+        raise TypeError("loss= goes with a model, which has parameters()")
+    else:
+        arguments = arguments or getattr(f, "inputs", ())
+        first = of_function(f, arguments, settings.gradient)
+    if "compiled" in settings.modes:
+        _compare_values(first)
+
+    def fault_at(base: Subject, order: int, mode: str) -> tuple[Subject, Probe, Fault | None]:
+        for _ in range(order - 1):
+            base = base.derivative(rng)
+        probe = Probe(base, mode, rng)
+        return base, probe, probe.fault()
+
+    for order in range(1, settings.order + 1):
+        for mode in settings.modes:
+            where, (subject, probe, fault) = first, fault_at(first, order, mode)
+            counts += probe.counts
+            culprit = fault and first.by_hand is None and faulty_node(first, order, rng)
+            # Kinks that cancel, as in relu(x) - relu(-x) at 0, mislead the chain rule though every rule is right.
+            excusable = fault and not culprit and first.by_hand is None and np.isfinite(fault.claimed)
+            if excusable or (not fault and probe.counts["kink"]):
+                where = _nearby(first, rng)
+                subject, _, fault = fault_at(where, order, mode)
+                culprit = fault and first.by_hand is None and faulty_node(where, order, rng)
+                counts["kink"] += bool(excusable)
+            if fault:
+                lines = _described(fault, subject, order, mode, culprit, moved=where is not first)
+                raise AssertionError("\n".join([*lines, "Reproduce it with:", _snippet(f, arguments, settings)]))
+    return counts
+
+
+def _nearby(subject: Subject, rng: np.random.Generator) -> Subject:
+    moved = [x + np.where(abs(x) > 1e-8, abs(x), 1) * rng.uniform(1e-4, 1e-3, x.shape) for x in subject.point]
+    return replace(subject, point=list(map(np.asarray, moved)))
+
+
+def _compare_values(subject: Subject) -> None:
+    eager, compiled = subject.value(subject.point), jit(subject.flat)(*subject.point)
+    # The two round differently, so allow what rounding the inputs does.
+    shaken = [subject.value([x * (1 + k * 1e-13) for x in map(np.asarray, subject.point)]) for k in (-1, 1)]
+    finite = np.isfinite(eager)
+    sizes = [abs(x[np.isfinite(x)]).max(initial=0) for x in (eager, *subject.point)]
+    slack = 1e4 * np.finfo(eager.dtype).eps * max(sizes) + sum(
+        np.nan_to_num(abs(y - eager), nan=np.inf) for y in shaken if y.shape == eager.shape
+    )
+    if compiled.shape != eager.shape or (finite & ~(abs(compiled - eager) <= slack) & (slack < np.inf)).any():
+        raise AssertionError(
+            f"the compiled value differs from the eager one:\n{compiled!r}\n{eager!r}\nat {subject.point!r}"
+        )
+
+
+def _described(fault: Fault, subject: Subject, order: int, mode: str, culprit: Any, moved: bool) -> list[str]:
+    x = subject.point[fault.argument]
+    place = subject.names[fault.argument]
+    if fault.index is None:
+        place += ", along a random direction"
+    else:
+        named = subject.name_element(fault.argument, fault.index) if subject.name_element else ""
+        place += (
+            f", element {list(fault.index)}" * bool(x.ndim)
+            + f", {named}" * bool(named)
+            + f" (value {float(x[fault.index])!r})"
+        )
+    if subject.value(subject.point).size > 1:
+        place += ", for a weighted sum of the outputs" if fault.output is None else f", for output {fault.output}"
+    source = "by hand" if subject.by_hand else mode
+    lines = [
+        f"wrong derivative{f' of order {order}' * (order > 1)} by {place}{', just beside the given point' * moved}",
+        f"  {source + ':':11}{fault.claimed:.12g}",
+        f"  numerical: {fault.numerical:.12g} ± {fault.error:.1g}",
+    ]
+    if culprit:
+        return [*lines, f"  at fault:  the rule of {culprit.op.name}, called at {culprit.note.line}"]
+    if subject.by_hand:
+        return lines
+    return [
+        *lines,
+        "  Each rule is right alone, so a value left the graph: through stop_gradient, no_grad or a closure.",
+    ]
+
+
+def _snippet(f: Any, arguments: Sequence[Any], settings: _Settings) -> str:
+    def name(function: Any, fallback: str) -> str:
+        if getattr(np, getattr(function, "__name__", ""), None) is function:
+            return f"np.{function.__name__}"
+        own = getattr(function, "source", None) or getattr(function, "__name__", "<")
+        return fallback if own.startswith("<") else own
+
+    call = [name(f, "model" if hasattr(f, "parameters") else "f"), *(repr(map_tree(_Literal, x)) for x in arguments)]
+    call += [f"{key}={name(value, key)}" for key in ("gradient", "loss") if (value := getattr(settings, key))]
+    defaults = {"order": 1, "modes": ("reverse",), "seed": 0}
+    call += [f"{key}={value!r}" for key, default in defaults.items() if (value := getattr(settings, key)) != default]
+    return f"  ag.testing.check_gradients({', '.join(call)})"
+
+
+class _Literal:
+    """Shows as code that gives the value back exactly."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value_of(value)
+
+    def __repr__(self) -> str:
+        if not isinstance(self._value, float) and not hasattr(self._value, "__array__"):
+            return repr(self._value)
+        array = np.asarray(self._value)
+        if array.size > _LONGEST_LITERAL:
+            with tempfile.NamedTemporaryFile(prefix="check_gradients_", suffix=".npy", delete=False) as file:
+                np.save(file, array)
+            return f"np.load({file.name!r})"
+        text = repr(array.tolist()).replace("nan", "np.nan").replace("inf", "np.inf")
+        if array.dtype in (float, int, bool):
+            return f"np.array({text})" if array.ndim else text
+        return f"np.array({text}, np.{array.dtype})"

@@ -1,0 +1,162 @@
+"""Hypothesis strategies for arrays, programs and networks. Hypothesis is imported when one is made."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core.extras import optional
+from ..core.node import Array
+from ..network.network import Network
+
+_GRID = 4093  # Hypothesis prefers special floats; half of the elements are spread evenly instead
+_SMOOTH = ("tanh", "sigmoid", "identity", "softplus", "sin", "gaussian")
+
+
+def _hypothesis() -> tuple[Any, Any]:
+    return optional("hypothesis.strategies", "testing"), optional("hypothesis.extra.numpy", "testing")
+
+
+def _laid_out(x: np.ndarray, layout: str) -> np.ndarray:
+    if layout == "read-only":
+        x.flags.writeable = False
+    elif layout == "strided" and x.ndim:
+        return np.repeat(x, 2, -1)[..., ::2]
+    elif layout == "reversed" and x.ndim:
+        return x[::-1].copy()[::-1]
+    return x.copy("F") if layout == "Fortran" else x
+
+
+def arrays(
+    shape: Any = None, *, low: float = -10.0, high: float = 10.0, dtype: Any = np.float64, layouts: bool = True
+) -> Any:
+    """Float arrays with elements from `low` to `high`.
+
+    `shape` is an integer, a tuple or a strategy; by default up to three axes of up to three elements. With `layouts`,
+    they also come in Fortran order, strided, reversed and read-only.
+    """
+    st, extra = _hypothesis()
+    if not (np.isfinite([low, high]).all() and low < high):
+        raise ValueError(f"low and high must be finite, with low < high; got {low} and {high}")
+    dtype = np.dtype(dtype)
+    low, high = (
+        float(np.nextafter(dtype.type(low), np.inf) if dtype.type(low) < np.float64(low) else dtype.type(low)),
+        float(np.nextafter(dtype.type(high), -np.inf) if dtype.type(high) > np.float64(high) else dtype.type(high)),
+    )
+    special = st.floats(low, high, allow_subnormal=False, width=8 * dtype.itemsize)
+    spread = st.integers(0, _GRID).map(
+        lambda k: dtype.type(np.clip(low + (high - low) * (k * 1531 % _GRID) / (_GRID - 1), low, high))
+    )
+    shapes = extra.array_shapes(min_dims=0, max_dims=3, max_side=3) if shape is None else shape
+    values = extra.arrays(
+        dtype,
+        shapes,
+        elements=special | spread,
+        fill=None if np.prod(shape if isinstance(shape, (int, tuple)) else 1) > 64 else st.nothing(),
+    )
+    kinds = ["C", "Fortran", "strided", "reversed", "read-only"] if layouts else ["C"]
+    return st.builds(_laid_out, values, st.sampled_from(kinds))
+
+
+def broadcastable(count: int, *, low: float = -10.0, high: float = 10.0, dtype: Any = np.float64) -> tuple[Any, ...]:
+    """`count` strategies whose arrays broadcast against each other: `check_gradients(f, *broadcastable(2))`."""
+    st, extra = _hypothesis()
+    group = st.shared(extra.mutually_broadcastable_shapes(num_shapes=count, max_dims=3, max_side=3))
+    return tuple(
+        arrays(group.map(lambda g, k=k: g.input_shapes[k]), low=low, high=high, dtype=dtype) for k in range(count)
+    )
+
+
+#: Each keeps the shape (rows, columns) or a part of it that broadcasts, and stays finite on values of modest size.
+_STEPS = (
+    "{a} + {b}",
+    "{a} * {b}",
+    "{a} - 0.5 * {b}",
+    "np.sin({a})",
+    "np.tanh({a})",
+    "{a} / (1 + {b} ** 2)",
+    "np.exp(-({a} ** 2))",
+    "np.log1p({a} * {a})",
+    "np.sqrt(1 + {a} ** 2)",
+    "np.logaddexp({a}, {b})",
+    "np.arctan({a})",
+    "np.maximum({a}, {b})",
+    "np.where({a} > 0.3, {b}, np.cos({a}))",
+    "np.sum({a}, axis=0, keepdims=True)",
+    "np.mean({a}, axis=1, keepdims=True)",
+    "np.max({a}, axis=1, keepdims=True)",
+    "np.prod(np.cos({a}), axis=0, keepdims=True)",
+    "np.cumsum({a}, axis=1)",
+    "{a}[::-1]",
+    "{a}[:, -1:]",
+    "{a}[np.arange(len({a})) // 2]",
+    "np.roll({a}, 1, axis=1)",
+    "np.sort({a}, axis=0)",
+    "np.concatenate([{a}[1:], 2 * {a}[:1]])",
+    "{a}.T.reshape({a}.shape)",
+    "np.tanh({a} @ {a}.T) @ {a}",
+    "np.einsum('ij,kj->i', {a}, np.sin({a}))[:, None]",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A NumPy function in which values are used many times over, with `inputs` to call it on."""
+
+    source: str
+    inputs: tuple[np.ndarray, ...]
+
+    def __call__(self, *inputs: Array) -> Array:
+        return eval(self.source, {"np": np})(*inputs)  # written by `expressions` from the table above
+
+    def __repr__(self) -> str:
+        return self.source
+
+
+def expressions(*, inputs: int = 2, max_steps: int = 10) -> Any:
+    """Random programs: callables of `inputs` matrices, with example `.inputs` and their `.source`."""
+    st, _ = _hypothesis()
+
+    @st.composite
+    def programs(draw: Any) -> Expression:
+        rows, columns = draw(st.integers(1, 4)), draw(st.sampled_from([1, 2, 3, 5, 9]))
+        shapes = st.sampled_from([(rows, columns), (1, columns), (rows, 1)])
+        names, lines = [f"x{k}" for k in range(inputs)], []
+        for k in range(draw(st.integers(1, max_steps))):
+            a, b = (draw(st.sampled_from(names[::-1])) for _ in "ab")
+            lines.append(f"v{k} := {draw(st.sampled_from(_STEPS)).format(a=a, b=b)}")
+            names.append(f"v{k}")
+        source = f"lambda {', '.join(names[:inputs])}: ({', '.join(lines)}, {names[-1]} + {draw(st.sampled_from(names))})[-1]"
+        return Expression(source, tuple(draw(arrays(shapes, low=-2, high=2)) for _ in range(inputs)))
+
+    return programs()
+
+
+def networks(
+    *, max_units: int = 8, max_size: int = 3, activations: Sequence[Any] = _SMOOTH, dtype: Any = np.float64
+) -> Any:
+    """Random networks, with skip edges, mixed widths and activations, missing biases, and outputs that have children."""
+    st, _ = _hypothesis()
+
+    @st.composite
+    def graphs(draw: Any) -> Network:
+        seed, sizes = draw(st.integers(0, 2**16)), st.integers(1, draw(st.sampled_from([1, max_size])))
+        net, rng = Network(seed=seed, dtype=dtype), np.random.default_rng(seed)
+        names = [net.input(f"x{k}", draw(sizes)) for k in range(draw(st.integers(1, 3)))]
+        for k in range(count := draw(st.integers(1, max_units))):
+            parents = draw(st.lists(st.sampled_from(names[::-1]), min_size=1, max_size=4, unique=True))
+            options = {
+                "activation": draw(st.sampled_from(activations)),
+                "size": draw(sizes),
+                "bias": not draw(st.booleans()),
+            }
+            names.append(net.add(f"u{k}", parents, **options))
+        for name, bias in dict(net.biases).items():
+            net.biases[name] = rng.uniform(-1, 1, np.shape(bias))
+        net.outputs = dict.fromkeys([*net.outputs, *draw(st.lists(st.sampled_from(names[-count:]), max_size=2))])
+        return net
+
+    return graphs()

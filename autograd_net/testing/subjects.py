@@ -1,0 +1,192 @@
+"""The things that can be checked, each as a function from float arrays to one flat vector."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..arrays.operands import as_tensor, operand
+from ..compiler.jit import jit
+from ..core.modes import no_grad
+from ..core.node import Array, Handle, Node, dtype_of, value_of
+from ..core.trees import flatten, unflatten
+from ..network.network import Network
+from ..transforms.forward import jvp
+from ..transforms.reverse import vjp
+
+Pull = Callable[[np.ndarray], Sequence[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Subject:
+    function: Callable[..., Any]
+    point: list[np.ndarray]
+    names: list[str]
+    by_hand: Callable[..., Any] | None = None  # the gradient, where the engine has no part in it
+    name_element: Callable[[int, tuple[int, ...]], str] | None = None
+
+    def flat(self, *arrays: Array) -> Array:
+        results = [operand(y) for y in flatten(self.function(*arrays))[0]]
+        floats = [np.reshape(y, -1) for y in results if dtype_of(y).kind == "f"]
+        if not floats:
+            raise TypeError("the function must return floating-point values")
+        return floats[0] if len(floats) == 1 else np.concatenate(floats)
+
+    def value(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        """On plain arrays, so that it is NumPy itself that the derivatives are held to."""
+        fresh = [x.copy("K")[()] for x in arrays]
+        with no_grad():
+            try:
+                return np.array(value_of(self.flat(*fresh)))
+            except AttributeError:  # it uses a method that only a Tensor has
+                return np.array(value_of(self.flat(*map(as_tensor, fresh))))
+
+    def pull(self, mode: str) -> Pull:
+        """From weights on the outputs to the gradient at each input."""
+        if self.by_hand is not None:
+            return self._pull_by_hand
+        if mode == "compiled":
+            compiled = jit(lambda weights, *arrays: vjp(self.flat, *arrays)[1](weights))
+            return lambda weights: compiled(weights, *self.point)
+        return vjp(self.flat, *self.point)[1]
+
+    def _pull_by_hand(self, weights: np.ndarray) -> list[np.ndarray]:
+        assert self.by_hand is not None
+        given = self.by_hand(*(x.copy("K")[()] for x in self.point))
+        parts = [
+            np.asarray(x, float)
+            for x in ([given] if len(self.point) == 1 and not isinstance(given, (dict, tuple)) else flatten(given)[0])
+        ]
+        if [x.size for x in parts] != [weights.size * x.size for x in self.point] or any(
+            part.shape[part.ndim - x.ndim :] != x.shape for part, x in zip(parts, self.point, strict=True)
+        ):
+            raise AssertionError(
+                f"gradient= returned shapes {[x.shape for x in parts]} for inputs of shapes {[x.shape for x in self.point]}; "
+                "it must give one array for each float input, of shape output.shape + input.shape"
+            )
+        used = weights != 0
+        return [
+            (weights[used] @ j.reshape(weights.size, -1)[used]).reshape(x.shape)
+            for j, x in zip(parts, self.point, strict=True)
+        ]
+
+    def push(self, direction: Sequence[np.ndarray]) -> np.ndarray:
+        return jvp(self.flat, self.point, direction)[1]
+
+    def derivative(self, rng: np.random.Generator) -> Subject:
+        """The gradient as a function, of the inputs and also of the weights on the outputs."""
+        values = self.value(self.point)
+        finite = np.isfinite(values)
+
+        def gradient(*arrays: Array) -> Any:
+            return vjp(self.flat, *arrays[:-1])[1](np.where(finite, arrays[-1], 0))
+
+        point = [*self.point, weights_for(values.size, rng)]
+        return replace(self, function=gradient, point=point, names=[*self.names, "the incoming gradient"])
+
+
+def weights_for(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Never 1, and negative first, so that a rule which ignores the incoming gradient or its sign shows."""
+    return rng.uniform(1.2, 2, count) * np.resize([-1, 1], count)
+
+
+def _as_data(argument: Any) -> Any:
+    """A list of numbers is one array, not many arguments."""
+    if isinstance(argument, list) and all(isinstance(x, (int, float)) for x in flatten(argument)[0]):
+        return np.array(argument)
+    return argument
+
+
+def of_function(f: Callable[..., Any], arguments: Sequence[Any], gradient: Callable[..., Any] | None) -> Subject:
+    """Integers are constants, unless there is nothing else to differentiate by. All inputs are checked in float64."""
+    arguments = [_as_data(argument) for argument in arguments]
+    leaves, structure = flatten(arguments)
+    owners = [
+        (k, j, len(own))
+        for k, argument in enumerate(arguments)
+        for own in [flatten(argument)[0]]
+        for j in range(len(own))
+    ]
+    numeric = {
+        k: np.asarray(value_of(operand(x)))
+        for k, x in enumerate(leaves)
+        if isinstance(x, (int, float, Handle)) or hasattr(x, "__array__")
+    }
+    chosen = [k for k, x in numeric.items() if x.dtype.kind == "f"] or [
+        k for k, x in numeric.items() if x.dtype.kind in "iu"
+    ]
+    if not chosen:
+        raise TypeError("check_gradients needs at least one numeric argument: a value or a Hypothesis strategy")
+
+    def on_chosen(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arrays: Array) -> Any:
+            given = dict(zip(chosen, arrays, strict=True))
+            return function(*unflatten(structure, [given.get(k, leaf) for k, leaf in enumerate(leaves)]))
+
+        return call
+
+    names = [f"argument {k}" + f" (array {j})" * (count > 1) for k, j, count in (owners[place] for place in chosen)]
+    return Subject(
+        on_chosen(f), [np.asarray(numeric[k], np.float64) for k in chosen], names, gradient and on_chosen(gradient)
+    )
+
+
+def of_model(
+    model: Any, arguments: Sequence[Any], loss: Callable[..., Any] | None, rng: np.random.Generator
+) -> Subject:
+    """The loss of a model on `(X, Y)`, or its outputs on `X`, as a function of its parameters."""
+    if isinstance(model, Network):
+        model = _in_float64(model)
+        arguments = arguments or [rng.normal(size=(3, len(model._laid_out().input_numbers)))]
+    if len(arguments) != (2 if loss else 1):
+        raise TypeError(
+            "check a model as check_gradients(model, X, Y, loss=...), or its outputs as check_gradients(model, X)"
+        )
+    parameters = list({id(p): p for p in model.parameters()}.values())
+
+    def function(*arrays: Array) -> Array:
+        own = [p.node for p in parameters]
+        try:
+            for p, x in zip(parameters, arrays, strict=True):
+                p.node = x.node if isinstance(x, Handle) else Node(x)
+            output = model(arguments[0])
+            return as_tensor(loss(output, arguments[1]) if loss else output).copy("K")
+        finally:
+            for p, node in zip(parameters, own, strict=True):
+                p.node = node
+
+    def name_element(which: int, index: tuple[int, ...]) -> str:
+        marks = np.zeros(parameters[which].shape if which < len(parameters) else (), bool)
+        marks[index if marks.ndim else ()] = True
+        layout = model._laid_out()
+        for places in (layout.weights, layout.biases):
+            for name, place in places.items():
+                if which < len(parameters) and place.parameter is parameters[which] and (hits := place.of(marks)).any():
+                    rows = model._units[name].rows.items()
+                    return (
+                        f"the bias of {name!r}"
+                        if places is layout.biases
+                        else next(f"the edge {p!r} -> {name!r}" for p, span in rows if hits[span].any())
+                    )
+        return ""
+
+    names = [f"parameter {p.name or k!r}" for k, p in enumerate(parameters)]
+    return Subject(
+        function,
+        [np.array(value_of(p), np.float64) for p in parameters],
+        names,
+        None,
+        name_element if isinstance(model, Network) else None,
+    )
+
+
+def _in_float64(net: Network) -> Network:
+    twin = copy.deepcopy(net)
+    twin.dtype = np.dtype(np.float64)
+    for unit in twin._units.values():
+        unit.weights, unit.bias = unit.weights.astype(float), None if unit.bias is None else unit.bias.astype(float)
+    return twin
