@@ -13,6 +13,7 @@ from .compiler.jit import jit
 from .compiler.scan import scan
 from .core.errors import TrackingError, UnsupportedError
 from .core.modes import no_grad
+from .core.notes import scope
 from .network.network import Network
 from .training.committee import Committee
 from .training.fit import fit
@@ -25,3 +26,89 @@ from .transforms.checkpoint import checkpoint
 from .transforms.forward import hessian, hvp, jacobian, jvp
 from .transforms.primitive import primitive
 from .transforms.reverse import grad, value_and_grad, vjp
+
+if TYPE_CHECKING:
+    from . import plot, testing
+    from .interop.files import load, save
+    from .interop.onnx_export import to_onnx
+    from .viz.draw import draw
+    from .viz.explain import explain
+    from .viz.nonfinite import find_nonfinite
+
+__all__ = [
+    "Committee",
+    "EarlyStopping",
+    "History",
+    "Network",
+    "OneOfN",
+    "Parameter",
+    "SlowPathWarning",
+    "Standardized",
+    "Standardizer",
+    "Tensor",
+    "TrackingError",
+    "UnsupportedError",
+    "accuracy",
+    "checkpoint",
+    "cross_validate",
+    "draw",
+    "dropout",
+    "explain",
+    "find_nonfinite",
+    "fit",
+    "fit_by_folds",
+    "grad",
+    "hessian",
+    "hvp",
+    "importance",
+    "jacobian",
+    "jit",
+    "jvp",
+    "load",
+    "log_softmax",
+    "logsumexp",
+    "losses",
+    "no_grad",
+    "optim",
+    "parameter",
+    "plot",
+    "primitive",
+    "relu",
+    "restarts",
+    "save",
+    "scan",
+    "scope",
+    "select_model",
+    "sigmoid",
+    "softmax",
+    "softplus",
+    "stop_gradient",
+    "tensor",
+    "testing",
+    "to_onnx",
+    "training_mode",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]
+
+_LOADED_ON_USE = {
+    "draw": "viz.draw",
+    "explain": "viz.explain",
+    "find_nonfinite": "viz.nonfinite",
+    "load": "interop.files",
+    "save": "interop.files",
+    "to_onnx": "interop.onnx_export",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("plot", "testing", "sklearn"):
+        return import_module(f".{name}", __name__)
+    if name in _LOADED_ON_USE:
+        return getattr(import_module(f".{_LOADED_ON_USE[name]}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

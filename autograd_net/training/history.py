@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -80,6 +81,13 @@ class History:
         return "\n".join(
             lines + [f"  {name:{width}}  {_spark(v)}  {v[0]:.4g} → {v[-1]:.4g}" for name, v in series.items() if v]
         )
+
+    def _repr_svg_(self) -> str | None:
+        if not self.loss or not importlib.util.find_spec("matplotlib"):
+            return None
+        from ..plot import _history_svg
+
+        return _history_svg(self)
 
 
 def _spark(values: list[float]) -> str:

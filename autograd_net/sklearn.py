@@ -1,0 +1,141 @@
+"""Networks as scikit-learn estimators."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+
+from . import losses
+from .arrays.reducing import sigmoid, softmax
+from .core.extras import optional
+from .network.network import Network
+from .training.fit import fit
+from .training.history import EarlyStopping
+
+optional("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.utils import check_random_state  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+
+__all__ = ["NetworkClassifier", "NetworkRegressor"]
+
+
+class _NetworkEstimator(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        network: Network | None = None,
+        *,
+        hidden: tuple[int, ...] = (100,),
+        activation: Any = "relu",
+        loss: Any = None,
+        optimizer: Any = None,
+        epochs: int = 100,
+        batch_size: int | None = 32,
+        decay: Any = None,
+        validation: float | None = None,
+        stopping: EarlyStopping | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.network = network
+        self.hidden = hidden
+        self.activation = activation
+        self.loss = loss
+        self.optimizer = optimizer
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.decay = decay
+        self.validation = validation
+        self.stopping = stopping
+        self.random_state = random_state
+
+    def _by_name(self, X: Any) -> Any:
+        """A given network takes a table's columns by the names of its inputs."""
+        return self.network._columns_of(X) if self.network is not None and hasattr(X, "columns") else X
+
+    def _train(self, x: np.ndarray, targets: np.ndarray, outputs: int, loss: Any) -> None:
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        if self.network is None:
+            sizes = [x.shape[1], *np.atleast_1d(self.hidden).astype(int).tolist(), outputs]
+            network = Network.layered(
+                sizes, activation=self.activation, output_activation="identity", seed=seed, dtype=x.dtype
+            )
+        else:
+            network = copy.deepcopy(self.network)
+        options = {name: getattr(self, name) for name in ("epochs", "batch_size", "decay", "validation", "stopping")}
+        options |= {} if self.optimizer is None else {"optimizer": self.optimizer}
+        self.history_ = fit(network, x, targets, loss=self.loss or loss, seed=seed, progress=False, **options)
+        self.network_ = network
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.network_.predict(validate_data(self, self._by_name(X), reset=False, dtype=(np.float64, np.float32)))
+
+
+class NetworkClassifier(ClassifierMixin, _NetworkEstimator):  # type: ignore[misc]
+    """A classifier that trains a copy of `network`, or else layers of the sizes `hidden`.
+
+    A given network needs an output for each class, or one for two classes. Linear outputs are trained with
+    cross-entropy, and sigmoid ones with the squared error. The other options are those of `ag.fit`. After `fit`, see
+    `network_`, `history_` and `classes_`.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        x, y = validate_data(self, self._by_name(X), y, dtype=(np.float64, np.float32))
+        check_classification_targets(y)
+        self.classes_, indices = np.unique(y, return_inverse=True)
+        count = len(self.classes_)
+        if count < 2:
+            raise ValueError("y has only one class, and a classifier needs at least two")
+        width = count if self.network is None else self.network._laid_out().output_width
+        if width != count and (width, count) != (1, 2):
+            raise ValueError(f"the network has {width} outputs, but y has {count} classes")
+        on_logits = losses.cross_entropy if width > 1 else losses.binary_cross_entropy
+        loss = losses.mean_squared_error if self._gives_probabilities() else on_logits
+        self._train(x, np.eye(count)[indices][:, count - width :], width, loss)
+        return self
+
+    def _gives_probabilities(self) -> bool:
+        net = self.network
+        return net is not None and all(net._units[name].activation == "sigmoid" for name in net.outputs)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        outputs = self._outputs(X)
+        if outputs.shape[1] == 1:
+            second = outputs if self._gives_probabilities() else sigmoid(outputs)
+            return np.hstack([1 - second, second])
+        return softmax(
+            np.log(np.maximum(outputs, np.finfo(outputs.dtype).tiny)) if self._gives_probabilities() else outputs
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+
+class NetworkRegressor(RegressorMixin, _NetworkEstimator):  # type: ignore[misc]
+    """A regressor that trains a copy of `network`, or else layers of the sizes `hidden`, on the mean squared error.
+
+    The other options are those of `ag.fit`. After `fit`, see `network_` and `history_`.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        x, y = validate_data(
+            self, self._by_name(X), y, dtype=(np.float64, np.float32), multi_output=True, y_numeric=True
+        )
+        self._is_flat = y.ndim == 1
+        targets = np.asarray(y, float).reshape(len(y), -1)
+        self._train(x, targets, targets.shape[1], losses.mean_squared_error)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        outputs = self._outputs(X)
+        return outputs[:, 0] if self._is_flat else outputs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

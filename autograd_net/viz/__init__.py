@@ -1,0 +1,1 @@
+"""Drawings and explanations of graphs, networks and compiled plans."""
