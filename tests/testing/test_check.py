@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+from benchmarks.faults import DIFFERENTIABLE, mutants
+from hypothesis import given, settings
+
+import autograd_net as ag
+from autograd_net.testing import arrays, broadcastable, check_gradients, expressions, networks
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+X = np.array([0.3, -1.2, 2.0])
+
+
+def sine(factor):
+    return ag.primitive(np.sin, lambda g, out, x: factor * g * np.cos(x), name="sine")
+
+
+SETTINGS = {
+    "plain": (lambda f: f, X),
+    "tiny output": (lambda f: lambda x: 1e-200 * f(x), X),
+    "huge output": (lambda f: lambda x: 1e200 * f(x), X),
+    "large offset": (lambda f: lambda x: 1e8 + f(x), X),
+    "hidden offset": (lambda f: lambda x: (f(x) + 1e7) - 1e7, X),
+    "tiny scale": (lambda f: lambda x: f(x * 1e12), X * 1e-12),
+    "huge scale": (lambda f: lambda x: f(x * 1e-12), X * 1e12),
+    "tiny input": (lambda f: lambda x: 1 + f(x), X * 1e-30),
+    "far from zero": (lambda f: f, X + 1e7),
+    "at zero on a fine scale": (lambda f: lambda x: f(x * 1e9), 0.0),
+    "float32": (lambda f: f, np.float32(X)),
+    "large": (lambda f: lambda x: f(x).sum(), np.linspace(-3, 3, 100_000)),
+    "beside a kink": (lambda f: lambda x: f(x) + abs(x - 0.3000001), X),
+    "beside a jump": (lambda f: lambda x: f(x) + np.floor(x), X),
+    "beside an edge": (lambda f: lambda x: f(x) + 0 * np.sqrt(x - 0.29999), X),
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_scale_offset_and_neighbourhood_do_not_matter(name):
+    around, x = SETTINGS[name]
+    assert check_gradients(around(sine(1)), x).checked
+    for factor in (1.001, 0):
+        with pytest.raises(AssertionError, match="the rule of sine"):
+            check_gradients(around(sine(factor)), x)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        ag.relu,
+        np.abs,
+        np.floor,
+        np.sqrt,
+        np.log,
+        np.sort,
+        np.max,
+        np.linalg.norm,
+        lambda x: x * abs(x),
+        lambda x: ag.relu(x) - ag.relu(-x),
+        lambda x: 1 - np.tanh(9 * x),
+        lambda x: ag.softmax(x).sum(),
+        lambda x: np.sin(x.astype(np.float32)).astype(float),
+        lambda x: np.floor(1e3 * x),
+        lambda x: np.exp(-1e3 * x * x),
+        lambda x: np.tan(x) / x,
+    ],
+)
+def test_no_false_alarm(f):
+    assert check_gradients(f, arrays(3), max_examples=40).checked
+
+
+def test_a_kink_is_checked_by_its_two_slopes():
+    assert check_gradients(ag.relu, 0.0) == (0, 1, 0)
+
+
+@pytest.mark.parametrize(("f", "x"), [(np.log, -X * X), (np.floor, 1.0), (np.sqrt, np.zeros(2)), (np.sin, np.zeros(0))])
+def test_checking_nothing_is_no_pass(f, x):
+    with pytest.raises(AssertionError, match="could check nothing"):
+        check_gradients(f, x)
+
+
+def test_a_failure_is_shrunk_and_says_all_about_itself():
+    clipped = ag.primitive(np.square, lambda g, out, x: g * 2 * np.minimum(x, 4), name="clipped")
+
+    def model(scale, x):
+        return scale * clipped(x)
+
+    with pytest.raises(AssertionError) as caught:
+        check_gradients(model, 1.0, arrays())
+    text = str(caught.value)
+    assert f"the rule of clipped, called at {__file__}:{model.__code__.co_firstlineno + 1}" in text
+    assert "argument 1 (value" in text
+    assert "reverse:   8\n" in text
+    with pytest.raises(AssertionError, match="clipped"):
+        eval(text.splitlines()[-1].strip(), {"ag": ag, "np": np, "model": model})
+
+
+def test_one_wrong_element_among_many_is_found_in_few_evaluations():
+    x, calls = np.linspace(1, 2, 50_000), []
+
+    def f(x):
+        calls.append(1)
+        return np.sum(x**2)
+
+    check_gradients(f, x, gradient=lambda x: 2 * x)
+    assert len(calls) < 25
+    with pytest.raises(AssertionError, match=r"element \[31415\]"):
+        check_gradients(f, x, gradient=lambda x: 2 * x * (np.arange(len(x)) != 31415))
+
+
+def test_orders_and_modes():
+    square = ag.primitive(np.square, lambda g, out, x: g * ag.stop_gradient(2 * x), name="lazy")
+    check_gradients(square, X, modes=["forward", "compiled"])
+    with pytest.raises(AssertionError, match="order 2(?s:.*)lazy"):
+        check_gradients(square, X, order=2)
+    with pytest.raises(AssertionError, match="left the graph"):
+        check_gradients(lambda x: x * ag.stop_gradient(x), X)
+
+
+def test_a_network_is_checked_in_its_own_terms_and_left_as_it_was():
+    net = ag.Network.from_edges([("a", "b", 0.5)], activation=sine(2), dtype=np.float32)
+    with pytest.raises(AssertionError, match="the edge 'a' -> 'b'"):
+        check_gradients(net, X, X, loss=ag.losses.squared_error)
+    assert (net.weights["a", "b"], net.parameters()[0].grad) == (0.5, None)
+
+
+def test_the_strategies_drive_it():
+    assert check_gradients(np.logaddexp, *broadcastable(2), max_examples=15).checked
+    assert check_gradients(expressions(), order=2, max_examples=settings().max_examples).checked
+    assert check_gradients(networks(), max_examples=10).checked
+
+
+@given(arrays((2, 3), low=0.1, high=0.7, dtype=np.float32))
+def test_arrays_keep_to_their_domain(x):
+    assert (x.shape, x.dtype) == ((2, 3), np.float32)
+    assert 0.1 <= float(x.min()) <= float(x.max()) <= 0.7
+
+
+def test_planted_faults_are_caught(rng):
+    """A sample; examples/benchmarks/checkers.py plants them in every rule."""
+    planted = list(mutants(list(DIFFERENTIABLE)[3::30]))
+    assert len(planted) > 30
+    for _, _, faulty, order in planted:
+        with pytest.raises(AssertionError, match="wrong derivative"):
+            for _ in range(60):  # points of our own, which saves the time of shrinking
+                check_gradients(faulty, *faulty.point(rng), order=order)
