@@ -9,18 +9,27 @@ import pandas as pd
 
 import autograd_net as ag
 
+
+def sin_pi(a):
+    return np.sin(np.pi * a)
+
+
+def cos_pi(a):
+    return np.cos(np.pi * a)
+
+
 # The numbering of Gaier and Ha's weight agnostic neural networks.
 WANN_ACTIVATIONS = {
     1: "identity",
     2: "step",
-    3: lambda a: np.sin(np.pi * a),
+    3: sin_pi,
     4: "gaussian",
     5: "tanh",
     6: "sigmoid",
     7: np.negative,
     8: "abs",
     9: "relu",
-    10: lambda a: np.cos(np.pi * a),
+    10: cos_pi,
     11: "square",
 }
 WANN_SIZES = {"swing": (5, 1), "biped": (24, 4), "racer": (16, 3)}  # observations and actions

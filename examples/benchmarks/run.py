@@ -14,6 +14,8 @@ MODULES = {
     "functions": "gradients",
     "scalars": "gradients",
     "scale": "scale",
+    "estimators": "estimators",
+    "checkers": "checkers",
 }
 
 
