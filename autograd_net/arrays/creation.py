@@ -60,7 +60,7 @@ implements(np.astype, aliases=True)(lambda x, dtype, *, copy=True: x.astype(dtyp
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
     count = max(0, int(np.ceil((stop - start) / step)))
-    return converted(as_tensor(start + np.arange(count) * step), dtype or np.result_type(start, stop, step))
+    return converted(as_tensor(start + np.arange(count) * step), dtype)
 
 
 @implements(np.linspace, arrays=0)
@@ -91,6 +91,7 @@ def logspace(
 def geomspace(
     start: Array, stop: Array, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
+    start, stop = converted(start, np.float64), converted(stop, np.float64)
     sign = np.sign(start)
     points = sign * logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint)
     return converted(np.moveaxis(points, 0, axis), dtype)

@@ -128,8 +128,37 @@ class Operators(Handle):
 
 
 # On an array of objects, NumPy applies a ufunc by calling the method of that name on each element.
-for _name in (
-    "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh "
-    "arctanh arctan2 hypot fabs fmod rint conjugate deg2rad rad2deg degrees radians"
-).split():
+for _name in [
+    "sqrt",
+    "cbrt",
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "sin",
+    "cos",
+    "tan",
+    "arcsin",
+    "arccos",
+    "arctan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "arcsinh",
+    "arccosh",
+    "arctanh",
+    "arctan2",
+    "hypot",
+    "fabs",
+    "fmod",
+    "rint",
+    "conjugate",
+    "deg2rad",
+    "rad2deg",
+    "degrees",
+    "radians",
+]:
     setattr(Operators, _name, _unary(getattr(np, _name)))

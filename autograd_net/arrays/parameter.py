@@ -10,7 +10,7 @@ import numpy as np
 from ..core.drafts import Draft
 from ..core.errors import TrackingError
 from ..core.modes import LEAF, LIVE, current_mode
-from ..core.node import Array, Node, value_of
+from ..core.node import Array, Node, Note, value_of
 from ..core.op import detach
 from ..core.trees import map_tree
 from .operands import as_tensor, converted, floating, is_tracked, operand
@@ -38,6 +38,7 @@ class Parameter(Tensor):
 
     def _adopt(self, node: Node) -> None:
         node.flags, node.owner = LEAF | LIVE, weakref.ref(self)
+        node.note = None if self._name is None else Note(self._name)
         self.node = node
 
     def _become(self, node: Node) -> None:
@@ -59,7 +60,7 @@ class Parameter(Tensor):
 
     def named(self, name: str) -> Self:
         self._name = str(name)
-        return self
+        return super().named(name)
 
     @property
     def grad(self) -> np.ndarray | None:

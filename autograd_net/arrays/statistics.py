@@ -11,7 +11,7 @@ from ..core.op import detach
 from ..ops.reductions import length
 from .dispatch import implements, without_derivative
 from .folds import axes_of
-from .operands import as_tensor, converted, floating
+from .operands import as_tensor, converted, floating, operand
 from .subscripts import written
 
 
@@ -99,7 +99,10 @@ _ROUNDING = {
 
 
 def _quantile(a: Array, q: Any, axis: Any, method: str, keepdims: bool, skip_nan: bool) -> Array:
-    a, q, axes = floating(a), floating(as_tensor(q)), axes_of(a, axis)
+    a, axes = floating(a), axes_of(a, axis)
+    if type(q) is not float and method not in ("lower", "higher", "nearest", "inverted_cdf", "closest_observation"):
+        a = converted(a, np.result_type(a.dtype, q.dtype))
+    q = as_tensor(q)
     if not np.all((q >= 0) & (q <= 1)):
         raise ValueError("quantiles must lie in [0, 1], and percentiles in [0, 100]")
     kept = tuple(n for k, n in enumerate(a.shape) if k not in axes)
@@ -134,7 +137,7 @@ def _quantiles(function: Any, scale: int, skip_nan: bool) -> None:
         method: str = "linear",
         keepdims: bool = False,
     ) -> Array:
-        return _quantile(a, as_tensor(q) / scale, axis, method, keepdims, skip_nan)
+        return _quantile(a, operand(q) / scale, axis, method, keepdims, skip_nan)
 
 
 def _median(function: Any, skip_nan: bool) -> None:
@@ -204,4 +207,4 @@ def histogram(a: Array, bins: Any = 10, range: Any = None, density: Any = None, 
     slot = np.clip(np.searchsorted(edges, a, "right") - 1, 0, len(edges) - 2)
     amounts = np.where(inside, 1 if weights is None else as_tensor(weights).ravel(), 0)
     totals = written(np.zeros_like(amounts, shape=len(edges) - 1), slot, amounts, add=True)
-    return (totals / np.diff(edges) / totals.sum() if density else totals), edges
+    return (totals / converted(np.diff(edges), float) / totals.sum() if density else totals), edges

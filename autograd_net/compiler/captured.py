@@ -60,21 +60,12 @@ class Surroundings:
         self._named: set[str] = set()
         self._objects: list[tuple[Any, int]] = []
         self._visit(function, 0)
-        # An object's attributes are followed last, and again while that turns up more code and so more names.
+        # Attributes are followed last, and again while that turns up more objects, or more code and so more names.
         followed: set[tuple[int, str]] = set()
-        while fresh := [
-            (owner, name, depth)
-            for owner, depth in self._objects
-            for name in self._named & (getattr(owner, "__dict__", {}).keys() | vars(type(owner)).keys())
-            if (id(owner), name) not in followed
-        ]:
+        while fresh := [(x, n, d) for x, d in self._objects for n in self._named if (id(x), n) not in followed]:
             for owner, name, depth in fresh:
                 followed.add((id(owner), name))
-                holder = vars(owner) if name in getattr(owner, "__dict__", ()) else vars(type(owner))
-                read = functools.partial(holder.get, name, _MISSING)
-                if isinstance(read(), types.MemberDescriptorType):
-                    read = functools.partial(getattr, owner, name, _MISSING)
-                self._watch((id(owner), name), read, depth)
+                self._watch_attribute(owner, name, depth)
         if "random" in self._named:
             for generator in (np.random.mtrand._rand, random._inst):  # type: ignore[attr-defined]
                 self._visit(generator, 0)
@@ -101,7 +92,7 @@ class Surroundings:
             self._watch_items(x, depth)
         elif isinstance(x, types.FunctionType):
             self._visit_function(x, depth)
-        elif isinstance(x, (types.MethodType, functools.partial, property)):
+        elif isinstance(x, (types.MethodType, functools.partial, property, staticmethod, classmethod)):
             for name in ("__func__", "__self__", "func", "args", "keywords", "fget"):
                 self._visit(getattr(x, name, None), depth)
         elif hasattr(x, "to_numpy") and hasattr(x, "index"):
@@ -114,6 +105,14 @@ class Surroundings:
             # Our own models and losses say which of the user's code they hold.
             for part in x._user_code() if hasattr(type(x), "_user_code") else ():
                 self._visit(part, depth)
+
+    def _watch_attribute(self, owner: Any, name: str, depth: int) -> None:
+        own = getattr(owner, "__dict__", {})
+        inherited = next((vars(kind) for kind in type(owner).__mro__ if name in vars(kind)), {})
+        if isinstance(inherited.get(name), types.MemberDescriptorType):  # a slot
+            self._watch((id(owner), name), functools.partial(getattr, owner, name, _MISSING), depth)
+        elif name in own or (name in inherited and not isinstance(owner, (type, types.ModuleType))):
+            self._watch((id(owner), name), lambda: own.get(name, inherited.get(name, _MISSING)), depth)
 
     def _watch_array(self, x: np.ndarray) -> None:
         if not x.dtype.hasobject:

@@ -92,6 +92,7 @@ class _Group:
     def calls(self, spans: dict[Buffer, list[int]]) -> list[Call]:
         """The kernel, which names no buffer and so serves every group of the same form, with its arguments."""
         operations: list[Any] = []
+        names: dict[str, None] = {}
         addresses: dict[tuple[Buffer, int], int] = {}
         held: dict[Buffer, dict[tuple[Any, ...], int]] = {}  # what is already in a register
 
@@ -104,6 +105,7 @@ class _Group:
 
         def visit(x: Expression) -> int:
             if isinstance(x, Apply):
+                names[x.name] = None
                 return number(Operation(x.formula, tuple([visit(arg) for arg in x.args]), x.dtypes, x.dtype))
             known = held.setdefault(x.buffer.merged, {})
             if (place := _place(x)) not in known:
@@ -114,6 +116,8 @@ class _Group:
             value, target = visit(store.value), store.target
             if target is None:
                 continue
+            if store.combine:
+                names["scatter" if store.start is None else "reduce"] = None
             buffer, plain = target.buffer.merged, _is_plain(store)
             if plain and held.get(buffer, {}).get(_place(target)) == value:
                 continue
@@ -135,11 +139,9 @@ class _Group:
             total.add(Store(total.domain, target.over(rows.shape), rows.over(rows.shape), save.combine, save.start))
             totals += total.calls(spans)
         written = [arguments[x.address][0] for x in operations if type(x) is Save]
-        count = sum(type(x) is Operation or (type(x) is Save and x.combine is not None) for x in operations)
-        return [
-            Call(kernel, arguments, tasks, f"{count or 'copy'}{' fused' * bool(count)} over {self.domain}", written),
-            *totals,
-        ]
+        shown = [name for name in names if name] or ["copy"]
+        label = f"{', '.join(shown[:4] + ['…'] * (len(shown) > 4))} over {self.domain}"
+        return [Call(kernel, arguments, tasks, label, written), *totals]
 
 
 def _same(x: Any) -> Any:

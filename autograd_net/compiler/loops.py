@@ -62,7 +62,27 @@ class _Tally:
         return self._one
 
 
-for _name in "add radd sub rsub mul rmul truediv rtruediv neg abs lt le gt ge and or xor invert rshift".split():
+for _name in [
+    "add",
+    "radd",
+    "sub",
+    "rsub",
+    "mul",
+    "rmul",
+    "truediv",
+    "rtruediv",
+    "neg",
+    "abs",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "and",
+    "or",
+    "xor",
+    "invert",
+    "rshift",
+]:
     setattr(_Tally, f"__{_name}__", _Tally._one)
 
 

@@ -87,6 +87,7 @@ class Lowering:
     def __init__(self, largest_expression: int) -> None:
         self.steps: list[Step] = []
         self._largest = largest_expression
+        self.origin = ""  # what is being lowered, for the printed plan
         self._shared: dict[tuple[Formula, Ref], Ref] = {}
 
     def lower(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
@@ -103,7 +104,7 @@ class Lowering:
         return [values[slot] for slot in graph.outputs]
 
     def _instruction(self, step: Instruction, operands: list[Any]) -> Any:
-        several = type(step.spec) is Bundle
+        several, self.origin = type(step.spec) is Bundle, step.op.name
         specs = step.spec if several else [step.spec]
         arrays = [x for x in operands if type(x) is not Bundle]
         if step.op.native and (len(arrays) < len(operands) or all(map(_is_computable, [*specs, *arrays]))):
@@ -165,7 +166,7 @@ class Lowering:
         args = tuple([self.expression(x, result.shape) for x in operands])
         casts = (result.dtype,) * len(args) if dtypes is None else tuple(map(np.dtype, dtypes))
         size = 1 + sum([arg.size for arg in args if type(arg) is Apply])
-        return Lazy(Apply(formula, args, casts, result.dtype, size), result.shape, result.weak)
+        return Lazy(Apply(formula, args, casts, result.dtype, size, self.origin), result.shape, result.weak)
 
     def shared(self, formula: Formula, result: Spec, x: Value) -> tuple[Ref, Ref]:
         x = self.stored(x)

@@ -144,6 +144,7 @@ def _one_if_nan(x: Any) -> Any:
 
 def _nan_count(lowering: Lowering, arrays: Sequence[Ref]) -> Ref:
     count: Any = lowering.constant(np.zeros(()))
+    lowering.origin = "NaN check"
     for x in arrays:
         if x.dtype.kind == "f" and is_native(x.dtype) and 0 not in x.shape:
             marks = lowering.map(_one_if_nan, Spec(x.shape, x.dtype), x)

@@ -103,6 +103,7 @@ class Apply:
     dtypes: tuple[np.dtype[Any], ...]  # that the arguments are cast to
     dtype: np.dtype[Any]
     size: int  # the number of applications in the whole expression
+    name: str = ""  # of the op that it comes from
 
 
 Expression: TypeAlias = Access | Apply

@@ -122,23 +122,34 @@ sigmoid_slope = Op(  # o (1 - o), without the cancellation as o nears 1
 )
 
 
-def _logaddexp_formula(x: Lanes, y: Lanes) -> Lanes:
-    gap = x.equals(y).select(0, -abs(x - y))  # equal infinities have no gap either
-    return (x > y).select(x, y) + gap.call("exp_of_negative").call("log1p")
+def _gap_formula(x: Lanes, y: Lanes) -> Lanes:
+    return x.equals(y).select(0, x - y)
 
+
+def _logaddexp_formula(x: Lanes, y: Lanes) -> Lanes:
+    return (x > y).select(x, y) + (-abs(_gap_formula(x, y))).call("exp_of_negative").call("log1p")
+
+
+gap = pointwise(  # x - y, where equal infinities are a tie like any other
+    "gap",
+    lambda x, y: np.where(x == y, 0, x - y),
+    lambda g, out, x, y: g,
+    lambda g, out, x, y: -g,
+    formula=_gap_formula,
+)
 
 logaddexp = pointwise(
     "logaddexp",
     np.logaddexp,
-    lambda g, out, x, y: g * sigmoid(x - y),
-    lambda g, out, x, y: g * sigmoid(y - x),
+    lambda g, out, x, y: g * sigmoid(gap(x, y)),
+    lambda g, out, x, y: g * sigmoid(gap(y, x)),
     formula=_logaddexp_formula,
 )
 logaddexp2 = pointwise(
     "logaddexp2",
     np.logaddexp2,
-    lambda g, out, x, y: g * sigmoid((x - y) * _LN2),
-    lambda g, out, x, y: g * sigmoid((y - x) * _LN2),
+    lambda g, out, x, y: g * sigmoid(gap(x, y) * _LN2),
+    lambda g, out, x, y: g * sigmoid(gap(y, x) * _LN2),
 )
 
 

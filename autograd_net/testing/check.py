@@ -133,7 +133,9 @@ def _check(f: Any, arguments: Sequence[Any], settings: _Settings) -> Counter[str
             counts += probe.counts
             culprit = fault and first.by_hand is None and faulty_node(first, order, rng)
             # Kinks that cancel, as in relu(x) - relu(-x) at 0, mislead the chain rule though every rule is right.
-            excusable = fault and not culprit and first.by_hand is None and np.isfinite(fault.claimed)
+            excusable = fault and (
+                fault.on_a_jump or (not culprit and not first.by_hand and np.isfinite(fault.claimed))
+            )
             if excusable or (not fault and probe.counts["kink"]):
                 where = _nearby(first, rng)
                 subject, _, fault = fault_at(where, order, mode)

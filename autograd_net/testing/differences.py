@@ -15,6 +15,7 @@ import numpy as np
 
 _RATIO = 3.3  # not a power of two, so that rounded values do not look exact
 _FIRST_STEP = 4e-3
+_PAST_FLOAT32 = 2e-7  # a step that shows even if the function rounds its input to float32
 
 AGREES, KINK, ZERO, UNKNOWN, WRONG = range(5)
 
@@ -26,6 +27,7 @@ class Line(NamedTuple):
     shortest: float  # step that still moves the input by many units in the last place
     reach: float  # step that moves the input by at least its own size, and by at least 1
     precision: float  # of the claims, relative to their size
+    dust: float  # what rounding can leave of a claim that should be zero
 
 
 class Verdict(NamedTuple):
@@ -54,6 +56,10 @@ class _Windows:
         self.jump_drift = abs(jumps[1:-1] - self.jump) + rounding
         self.steepness = of_window(np.maximum(abs(right), abs(left)) / h, np.maximum)
         self.flat = self.steepness == 0
+        # What the function still moves at the shortest step of all is a jump at the point itself.
+        self.leap = (
+            np.maximum(abs(right[-1]), abs(left[-1])) * (abs(self.jump[-1]) > 100 * rounding[-1]) * (h[-1] < 1e-12)
+        )
 
 
 class _Ladder:
@@ -89,7 +95,7 @@ def judge(line: Line, claims: np.ndarray, noise: Callable[[], np.ndarray | float
         # Most claims are settled by one window; a kink close by takes a few shorter steps.
         for last in (3, min(7, bottom), min(12, bottom)):
             windows = ladder.windows(0, last, 0)
-            resting = windows.flat[0] & (claims == 0)
+            resting = windows.flat[0] & (abs(claims) <= line.dust)
             if resting.any() and still is False:
                 still = resting & (line.change(0.37 * line.reach)[0] == 0) & (line.change(-0.41 * line.reach)[0] == 0)
             verdict, precise = _weigh(windows, claims, line)
@@ -102,10 +108,21 @@ def judge(line: Line, claims: np.ndarray, noise: Callable[[], np.ndarray | float
         return verdict._replace(finding=np.where(still, ZERO, verdict.finding))
 
 
+def suspicion(line: Line, claims: np.ndarray) -> float:
+    """How many errors the worst claim is off at the first steps. It is cheap, and no verdict."""
+    with np.errstate(all="ignore"):
+        windows = _Ladder(line).windows(0, 3, 0)
+        return float(
+            np.nan_to_num(abs(windows.slope - claims) / (windows.error + line.dust), nan=0).max()
+            if np.isfinite(claims).all()
+            else np.inf
+        )
+
+
 def _weigh(w: _Windows, claims: np.ndarray, line: Line) -> tuple[Verdict, np.ndarray]:
     """The verdict, and where it is so precise that more windows could add nothing."""
     miss = abs(w.slope - claims)
-    allowance = line.precision * np.maximum(abs(w.slope), np.where(np.isfinite(claims), abs(claims), 0))
+    allowance = line.dust + line.precision * np.maximum(abs(w.slope), np.where(np.isfinite(claims), abs(claims), 0))
     fits = miss <= 3 * w.error + allowance
     settled = (w.error <= 0.02 * w.steepness) & ~w.flat  # the steps are short enough for the function to look straight
     precise = (fits & settled & (w.error <= max(1e-6, line.precision) * w.steepness)).any(0)
@@ -116,23 +133,25 @@ def _weigh(w: _Windows, claims: np.ndarray, line: Line) -> tuple[Verdict, np.nda
     against[:-1] &= against[1:] & (abs(w.slope[:-1] - w.slope[1:]) <= w.error[:-1] + w.error[1:])
     against[-1] = False
     # A window is overruled by one with shorter steps that fits the claim and could have seen the difference.
-    sharpest_fit = np.minimum.accumulate(np.where(fits & usable, w.error, np.inf)[::-1])[::-1]
+    telling = settled | (w.flat & (w.steps >= _PAST_FLOAT32))
+    sharpest_fit = np.minimum.accumulate(np.where(fits & telling, w.error, np.inf)[::-1])[::-1]
+    against &= ~(w.leap > 1e-6 * abs(w.slope))
     against &= ~(sharpest_fit < miss / 6)
     against &= ~(w.flat & (fits & settled).any(0) & (w.steps < 1e-2))
     # Long steps see the trend of a staircase or a ripple, not its slope; shorter ones must not contradict them.
     for k in np.flatnonzero(against.any(1)):
-        against[k] &= ~((abs(w.slope[k:] - w.slope[k]) > 10 * (w.error[k:] + w.error[k])) & (w.steps[k:] >= 1e-5)).any(
-            0
-        )
+        against[k] &= ~(
+            (abs(w.slope[k:] - w.slope[k]) > 10 * (w.error[k:] + w.error[k])) & (w.steps[k:] >= _PAST_FLOAT32)
+        ).any(0)
 
     sided = (abs(w.jump) > 100 * (w.jump_drift + w.drift)) & (miss <= abs(w.jump) * 0.501 + 3 * w.drift)
-    wrong = against.any(0)
+    wrong = against.any(0) & ~precise
     finding = np.select(
         [
             wrong,
             (fits & settled).any(0),
             sided[-2:].any(0) | sided.any(0) & ~usable.any(0),
-            (fits & usable).any(0) & (claims == 0),
+            (fits & usable).any(0) & (abs(claims) <= line.dust),
         ],
         [WRONG, AGREES, KINK, ZERO],
         UNKNOWN,

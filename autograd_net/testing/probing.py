@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.derivative import Pullback
 from ..core.node import Array, Bundle, Node, dtype_of, value_of
-from .differences import AGREES, KINK, UNKNOWN, WRONG, Line, Verdict, judge
+from .differences import AGREES, KINK, UNKNOWN, WRONG, Line, Verdict, judge, suspicion
 from .subjects import Subject, weights_for
 
 _ONE_BY_ONE = 48  # inputs or outputs; beyond that they are combined at random
@@ -26,6 +26,7 @@ class Fault(NamedTuple):
     claimed: float
     numerical: float
     error: float
+    on_a_jump: bool  # of another output, as where a factorisation flips a sign
 
 
 class Probe:
@@ -41,7 +42,9 @@ class Probe:
         weights = weights_for(values.size, rng) * self.finite
         self.alone = values.size if values.size <= _ONE_BY_ONE else 0
         mixtures = [weights * rng.choice([-1, 1], values.size)] * (values.size > 1)
-        self.rows = np.array([*(np.diag(weights) if self.alone else [weights]), *mixtures]).reshape(-1, values.size)
+        self.rows = np.array([*(np.diag(weights) if self.alone else [weights]), *mixtures]).reshape(
+            max(self.alone, 1) + len(mixtures), values.size
+        )
 
     @cached_property
     def gradients(self) -> list[np.ndarray]:
@@ -73,6 +76,10 @@ class Probe:
             yield from self.rng.choice(usable, 8, replace=False)[:, None]
 
     def _along(self, argument: int, elements: np.ndarray) -> tuple[np.ndarray, Verdict, np.ndarray]:
+        direction, line, claims = self._line(argument, elements)
+        return direction, judge(line, claims, lambda: self._inner_rounding), claims
+
+    def _line(self, argument: int, elements: np.ndarray) -> tuple[np.ndarray, Line, np.ndarray]:
         x = self.subject.point[argument]
         start = x.reshape(-1)[elements]
         size = np.where(abs(start) > 1e-100, abs(start), abs(x[np.isfinite(x) & (abs(x) > 1e-100)]).max(initial=0) or 1)
@@ -108,8 +115,10 @@ class Probe:
             return np.where(lost, np.nan, self.rows @ moves), noise + sensitivity + 1e-300
 
         shortest = 1e-14 if (abs(start) > 1e-100).any() else 1e-30
-        line = Line(change, shortest, max(1, 1 / float(np.median(abs(direction)))), max(1e-9, 100 * self.eps))
-        return direction, judge(line, claims, lambda: self._inner_rounding), claims
+        reach, typical = max(1, 1 / float(np.median(abs(direction)))), abs(self.gradients[argument]).max(0)
+        dust = 16 * self.eps * np.median(typical[np.isfinite(typical)].tolist() or 0) * np.linalg.norm(direction)
+        line = Line(change, shortest, reach, max(1e-9, 100 * self.eps), float(dust))
+        return direction, line, claims
 
     @cached_property
     def _inner_rounding(self) -> np.ndarray:
@@ -135,19 +144,15 @@ class Probe:
     def _narrowed(
         self, argument: int, elements: np.ndarray, direction: np.ndarray, verdict: Verdict, claims: np.ndarray
     ) -> Fault:
-        """Halve the elements for as long as a half still shows the fault."""
-        while len(elements) > 1:
-            for half in np.array_split(elements, 2):
-                attempt = self._along(argument, half)
-                if (attempt[1].finding == WRONG).any():
-                    elements, (direction, verdict, claims) = half, attempt
-                    break
-            else:
-                break
+        """Follow the more suspect half of the elements down to one, and see whether that one shows the fault."""
+        suspects = elements
+        while len(suspects) > 1:
+            suspects = max(np.array_split(suspects, 2), key=lambda half: suspicion(*self._line(argument, half)[1:]))
+        if len(elements) > 1 and ((alone := self._along(argument, suspects))[1].finding == WRONG).any():
+            elements, (direction, verdict, claims) = suspects, alone
         row, single = int(np.argmax(verdict.finding == WRONG)), len(elements) == 1
         scale = (direction[0] if single else 1) * (self.rows[row, row] if row < self.alone else 1)
         index = tuple(map(int, np.unravel_index(elements[0], self.subject.point[argument].shape))) if single else None
         output = row if row < self.alone else None
-        return Fault(
-            argument, index, output, claims[row] / scale, verdict.slope[row] / scale, abs(verdict.error[row] / scale)
-        )
+        numbers = claims[row] / scale, verdict.slope[row] / scale, abs(verdict.error[row] / scale)
+        return Fault(argument, index, output, *numbers, bool(((verdict.finding == UNKNOWN) & self.rows.any(1)).any()))

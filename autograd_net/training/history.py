@@ -67,7 +67,7 @@ class History:
         for values, value in series + [(self.validation_loss, validation_loss)] * (validation_loss is not None):
             values += [np.nan] * (len(self) - 1 - len(values)) + [value]  # a resumed run may measure more
         errors = self.loss if validation_loss is None else self.validation_loss
-        if self.best_epoch is None or not errors[-1] >= errors[self.best_epoch - 1] and errors[-1] == errors[-1]:
+        if self.best_epoch is None or (not errors[-1] >= errors[self.best_epoch - 1] and errors[-1] == errors[-1]):
             self.best_epoch = len(self)
 
     def _truncate(self, epochs: int) -> None:

@@ -82,7 +82,8 @@ def _rows(data: Any, rows: np.ndarray) -> Any:
     return data.iloc[rows] if hasattr(data, "iloc") else np.asarray(data)[rows]
 
 
-def _trial(job: _Job, X: Any, Y: Any, standardize: bool) -> tuple[Any, History, float, dict[str, float]]:
+def _trial(job: _Job, data: tuple[Any, Any], standardize: bool) -> tuple[Any, History, float, dict[str, float]]:
+    X, Y = data  # one tuple, because joblib leaves a bare array on one Dask worker, where a crash would lose it
     options, model = {"progress": False, **job.options, "seed": job.seed}, job.make_model(job.seed)
     weights, test = options.get("sample_weight"), options.get("validation")
     if job.split is not None:
@@ -121,7 +122,7 @@ def _run(jobs: Sequence[_Job], X: Any, Y: Any, standardize: bool, n_jobs: int | 
             raise TypeError(
                 "give a function from a seed to a fresh model, such as lambda seed: ag.Network.layered(..., seed=seed)"
             )
-    results = Parallel(n_jobs)(delayed(_trial)(job, X, Y, standardize) for job in jobs)
+    results = Parallel(n_jobs)(delayed(_trial)(job, (X, Y), standardize) for job in jobs)
     if len({id(getattr(model, "model", model)) for model, *_ in results}) < len(results):
         raise ValueError("make_model returned the same model twice; it must make a fresh one for each seed")
     return results
@@ -193,7 +194,7 @@ def select_model(
     trials = {name: _trials(jobs[:count], results[k * count : (k + 1) * count]) for k, name in enumerate(recipes)}
     name = min(trials, key=lambda name: np.nan_to_num(trials[name].error, nan=np.inf))
     return Selection(
-        name, _trial(_Job(recipes[name][0], final_seed, None, recipes[name][1]), X, Y, standardize)[0], trials
+        name, _trial(_Job(recipes[name][0], final_seed, None, recipes[name][1]), (X, Y), standardize)[0], trials
     )
 
 
@@ -219,7 +220,7 @@ def fit_by_folds(
     trials = _trials(jobs, _run(jobs, X, Y, standardize, n_jobs))
     epochs = round(float(np.mean([history.best_epoch or 0 for history in trials.histories])))
     model, history, *_ = _trial(
-        _Job(make_model, final_seed, None, options | {"epochs": epochs, "stopping": None}), X, Y, standardize
+        _Job(make_model, final_seed, None, options | {"epochs": epochs, "stopping": None}), (X, Y), standardize
     )
     return FoldedFit(model, history, epochs, trials)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -16,7 +17,7 @@ from ..core.walk import gradients
 from .drawing import FILLS, GRADIENT, GREY, Drawing, Step, key, label, line, swatch
 from .explain import explained
 from .nonfinite import Nonfinite
-from .recording import Recording, is_constant, local_derivative, own_name
+from .recording import Recording, is_constant, local_derivative
 from .text import shape_text, shortened, summary
 
 _MOST_USES = 6  # of a leaf that is drawn only once; the layout of long edges is what takes Graphviz its time
@@ -54,7 +55,7 @@ class _Picture:
                 "by scope",
                 lambda node, depth=depth: ("scope", _scope(node)[:depth]) if len(_scope(node)) >= depth else node,
             )  # type: ignore[misc]
-        few_names = len({own_name(node) for node in self.nodes}) <= max_nodes // 2
+        few_names = len({node.name for node in self.nodes}) <= max_nodes // 2
         few_leaves = sum(not self.parents[node] for node in self.nodes) <= max_nodes // 2
 
         def step(node: Node) -> Hashable:
@@ -87,11 +88,11 @@ class _Picture:
             title, detail = shortened("/".join(group[1])), f"{len(members):,} operations; the last:"
         elif len(members) > 1:
             title = shortened(
-                own_name(node) or (node.op.relaxed.name if self.parents[node] and node.op else self._kind(node))
+                node.name or (node.op.relaxed.name if self.parents[node] and node.op else self._kind(node))
             )
             detail = f"{len(members):,} times; the last:"
         elif self.how:  # the operands' made-up names would not be in the picture
-            title, detail = shortened(own_name(node) or "result" * (node is self.recording.roots[0])), ""
+            title, detail = shortened(node.name or "result" * (node is self.recording.roots[0])), ""
             detail = shortened(node.op.relaxed.name) if node.op and self.parents[node] else ""
         else:
             title, detail = self.recording.name(node), self.recording.formula(node) if self.parents[node] else ""
@@ -139,7 +140,7 @@ class _Picture:
             notes.append("The gradients are those of the result's sum.")
         legend = [swatch(kind, "first NaN or inf" if kind == "fault" else None) for kind in FILLS if kind in kinds]
         legend += [key("gradient of the result", GRADIENT)] * bool(known) + [key("on edges: local derivative")] * slopes
-        drawing.caption(legend, notes + [str(self.fault)[:200]] * bool(self.fault))
+        drawing.caption(legend, notes + ([self.fault._text(os.path.basename)] if self.fault else []))
         drawing.steps = tuple(self._steps(lasts, known))
         return drawing
 

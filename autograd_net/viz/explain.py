@@ -10,7 +10,7 @@ import numpy as np
 from ..core.modes import LEAF
 from ..core.node import Array, Handle, Node
 from ..core.walk import gradients
-from .recording import Recording, local_derivative, own_name, term
+from .recording import Recording, local_derivative, term
 from .text import in_latex, shortened, summary
 
 _TERMS_SHOWN = 20
@@ -99,7 +99,7 @@ def explain(result: Any, node: Any) -> Explanation:
     if isinstance(node, Handle):
         matches = [n for n in recording.nodes if n is node.node] or [n for n in recording.nodes if n.parameter is node]
     else:
-        matches = [n for n in recording.nodes if own_name(n) == str(node)]
+        matches = [n for n in recording.nodes if n.name == str(node)]
     if not matches:
         raise ValueError(
             f"the result was not computed from {node!r:.60}; to explain a network's unit, use net.expand(x)"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.node import Array, Bundle, Node, value_of
-from .recording import Recording, own_name, term
+from .recording import Recording, term
 from .text import summary
 
 
@@ -29,6 +29,9 @@ class Nonfinite:
     _node: Node = field(repr=False)
 
     def __str__(self) -> str:
+        return self._text(str)
+
+    def _text(self, place: Callable[[str], str]) -> str:
         node = self._node
         if node.op is None:
             return f"the input {self._recording.name(node)} already holds NaN or inf: {summary(node.value)}"
@@ -42,7 +45,7 @@ class Nonfinite:
             else f"the derivative of {self.operation} is NaN or inf"
         )
         ending = "; it reaches neither the result nor a gradient" * self.harmless
-        return f"{self.direction}: {what}, from {given}{f', at {self.line}' * bool(self.line)}{ending}"
+        return f"{self.direction}: {what}, from {given}{f', at {place(self.line)}' if self.line else ''}{ending}"
 
 
 def _is_bad(x: Array) -> bool:
@@ -64,7 +67,7 @@ def _reached(
 
 def first_nonfinite(recording: Recording, harmless_too: bool) -> Nonfinite | None:
     def report(direction: str, node: Node, harmless: bool = False) -> Nonfinite:
-        operation = node.op.relaxed.name if node.op else own_name(node) or "input"
+        operation = node.op.relaxed.name if node.op else node.name or "input"
         return Nonfinite(direction, operation, node.note.line if node.note else None, harmless, recording, node)
 
     def in_value(node: Node) -> bool:

@@ -23,9 +23,9 @@ def draw_plan(plan: Plan, max_nodes: int) -> Drawing:
             label(line(text), line(count, color=GREY, size=9)),
             fillcolor=FILLS["parameter" if kind == "native" else "fault"],
         )
-    # Only scalars are left out among the inputs: most are the function's constants.
+    # Scalars and uniform arrays are left out: most are the function's constants.
     writers: dict[Any, str] = {
-        ref.buffer: f"in{k}" for k, ref in enumerate(plan.inputs[: max_nodes // 4]) if ref.shape or not k
+        ref.buffer: f"in{k}" for k, ref in enumerate(plan.inputs[: max_nodes // 4]) if any(ref.strides) or not k
     }
     for k, ref in enumerate(plan.inputs):
         if ref.buffer in writers:

@@ -67,13 +67,11 @@ class Recording:
 
     def name(self, node: Node) -> str:
         """Its own name, or else one made up from its place."""
-        return shortened(own_name(node) or ("result" if node is self.roots[0] else f"v{self._numbers[node]}"))
+        return shortened(node.name or ("result" if node is self.roots[0] else f"v{self._numbers[node]}"))
 
     @cached_property
     def _numbers(self) -> dict[Node, int]:
-        shown = (
-            node for node in self.nodes if not own_name(node) and not is_constant(node) and not self.is_hidden(node)
-        )
+        shown = (node for node in self.nodes if not node.name and not is_constant(node) and not self.is_hidden(node))
         return defaultdict(int, {node: k for k, node in enumerate(shown, 1)})
 
     def is_hidden(self, node: Node) -> bool:
@@ -82,7 +80,7 @@ class Recording:
         return (
             bool(children)
             and is_part_of_parameter(node)
-            and not node.name
+            and (not node.name or node.op is None)
             and node not in self.roots
             and all(is_part_of_parameter(child) and (child.name or self.is_hidden(child)) for child in children or ())
         )
@@ -119,12 +117,8 @@ def local_derivative(child: Node, parent: Node) -> Array | None:
     return term(child, np.ones_like(child.outline)[()], parent)
 
 
-def own_name(node: Node) -> str | None:
-    return node.name or (node.parameter.name if node.parameter is not None else None)
-
-
 def is_constant(node: Node) -> bool:
-    return not node.flags and not own_name(node)
+    return not node.flags and not node.name
 
 
 def is_part_of_parameter(node: Node | None) -> bool:

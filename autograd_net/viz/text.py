@@ -54,6 +54,8 @@ def summary(x: Any, digits: int = 4) -> str:
     if array.size <= 4:
         return f"[{', '.join(number(v, min(digits, 3)) for v in array.ravel())}]"
     finite = array[np.isfinite(array)]
+    if finite.size == array.size and finite.min() == finite.max():
+        return f"all {number(finite[0], digits)}"
     parts = (
         [f"{number(finite.min(), 3)} to {number(finite.max(), 3)}, mean {number((finite / finite.size).sum(), 3)}"]
         if finite.size
