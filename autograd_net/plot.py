@@ -150,7 +150,7 @@ def error_surface(
         points = points[np.isfinite(points).all(1)]
         margin = 0.15 * (np.ptp(points, axis=0).max() or 1)
         limits = np.column_stack([points.min(0) - margin, points.max(0) + margin])
-    ax, (xs, ys) = _axes(ax), (np.linspace(*span, resolution) for span in limits)
+    ax, (xs, ys) = _axes(ax), (np.linspace(low, high, resolution) for low, high in limits)
     with no_grad():
         heights = np.array([[np.asarray(value_of(error(np.array([x, y])))).item() for x in xs] for y in ys])
     levels = np.unique(np.nanquantile(heights, np.linspace(0.06, 0.98, 12) ** 2))

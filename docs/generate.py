@@ -32,7 +32,9 @@ def signature(function):
     text = str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
     for p in parameters:
         text = text.replace(repr(p.default), known[id(p.default)]) if id(p.default) in known else text
-    return re.sub(r"<function (\w+) at \w+>|<class 'numpy\.(\w+)'>", lambda m: m[1] or f"np.{m[2]}", text).replace("<factory>", "...")
+    return re.sub(r"<function (\w+) at \w+>|<class 'numpy\.(\w+)'>", lambda m: m[1] or f"np.{m[2]}", text).replace(
+        "<factory>", "..."
+    )
 
 
 def described(thing):
@@ -43,10 +45,18 @@ def described(thing):
 
 def entry(name, thing, with_signature=True):
     if isinstance(thing, ag.losses.Loss):
-        return f"### `{name}`\n\nA `Loss` whose reduction is the {thing.reduction}; see [Training](training.md#losses).\n"
-    lines = [f"### `{name}`", "", *[f"`{name.rpartition('.')[2]}{signature(thing)}`", ""] * with_signature, described(thing), ""]
+        return f"### `{name}`\n\nA `Loss` that takes the {thing.reduction}; see [Training](training.md#losses).\n"
+    lines = [
+        f"### `{name}`",
+        "",
+        *[f"`{name.rpartition('.')[2]}{signature(thing)}`", ""] * with_signature,
+        described(thing),
+        "",
+    ]
     ours = [kind for kind in reversed(getattr(thing, "__mro__", ())) if kind.__module__.startswith("autograd_net")]
-    members = {key: x for kind in ours if kind is thing or kind not in ag.Tensor.__mro__ for key, x in vars(kind).items()}
+    members = {
+        key: x for kind in ours if kind is thing or kind not in ag.Tensor.__mro__ for key, x in vars(kind).items()
+    }
     for key, member in members.items():
         if not key.startswith("_") and isinstance(member, (property, classmethod, type(entry))) and member.__doc__:
             call = "" if isinstance(member, property) else signature(getattr(thing, key))
@@ -58,7 +68,10 @@ def api():
     parts = [f"# API reference\n\n{NOTICE} `ag` is `autograd_net`. These names are the public API.\n"]
     for prefix, module in MODULES.items():
         things = {name: getattr(module, name) for name in module.__all__}
-        parts += [f"## `{prefix}`\n", *(entry(f"{prefix}.{name}", x) for name, x in things.items() if not inspect.ismodule(x))]
+        parts += [
+            f"## `{prefix}`\n",
+            *(entry(f"{prefix}.{name}", x) for name, x in things.items() if not inspect.ismodule(x)),
+        ]
     return "\n".join([*parts, "## What functions return\n", *(entry(kind.__name__, kind, False) for kind in RESULTS)])
 
 
@@ -67,7 +80,11 @@ def coverage():
         return f"## {title}\n\n{textwrap.fill(', '.join(f'`{name}`' for name in sorted(set(names))), 120)}\n"
 
     def named(functions, module):
-        return [name for name in dir(module) if not name.startswith("_") and any(getattr(module, name) is f for f in functions)]
+        return [
+            name
+            for name in dir(module)
+            if not name.startswith("_") and any(getattr(module, name) is f for f in functions)
+        ]
 
     return "\n".join(
         [
@@ -75,12 +92,15 @@ def coverage():
             "implemented, raises `UnsupportedError` with its name. On untracked values NumPy itself does the work.\n",
             section("Ufuncs, with `reduce`, `accumulate`, `reduceat`, `outer` and `at`", named(UFUNCS, np)),
             section("Functions", [*named(FUNCTIONS, np), "lib.stride_tricks.sliding_window_view"]),
-            "The constructors among them (`array`, `zeros`, `full`, `eye`, ...) need `like=x`. The evaluating functions of\n"
+            "The constructors among them (`array`, `zeros`, `eye`, ...) need `like=x`. The evaluating functions of\n"
             "`np.polynomial` work in their point `x`, but not in their coefficients.\n",
             section("`np.linalg`", named({*FUNCTIONS, *FLAT_FUNCTIONS}, np.linalg)),
             section("Functions whose derivative is zero", named(FLAT_FUNCTIONS, np)),
             section("`scipy.special`", [*SPECIAL, "digamma"]),
-            section("Methods and attributes", [name for name in dir(np.ndarray) if name in dir(ag.Tensor) and name[0] != "_"]),
+            section(
+                "Methods and attributes",
+                [name for name in dir(np.ndarray) if name in dir(ag.Tensor) and name[0] != "_"],
+            ),
         ]
     )
 

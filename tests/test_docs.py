@@ -24,7 +24,11 @@ def test_the_code_runs_and_prints_what_the_page_shows(page, tmp_path, monkeypatc
 
 
 def test_links_lead_somewhere():
-    links = [(page.parent / link) for page in PAGES for link in re.findall(r"\]\(([\w/.]+\.\w+)[#)]", page.read_text("utf-8"))]
+    links = [
+        (page.parent / link)
+        for page in PAGES
+        for link in re.findall(r"\]\(([\w/.]+\.\w+)[#)]", page.read_text("utf-8"))
+    ]
     assert links
     assert [link for link in links if not link.exists()] == []
 
@@ -32,7 +36,9 @@ def test_links_lead_somewhere():
 def test_the_generated_pages_are_current():
     generator = runpy.run_path(str(ROOT / "docs/generate.py"))
     assert (ROOT / "docs/api.md").read_text("utf-8") == generator["api"]()
-    assert set(re.findall("`.*?`", generator["coverage"]())) <= set(re.findall("`.*?`", (ROOT / "docs/coverage.md").read_text("utf-8")))
+    assert set(re.findall("`.*?`", generator["coverage"]())) <= set(
+        re.findall("`.*?`", (ROOT / "docs/coverage.md").read_text("utf-8"))
+    )
 
 
 def test_the_built_package_works_outside_the_checkout(tmp_path):

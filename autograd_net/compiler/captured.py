@@ -108,7 +108,7 @@ class Surroundings:
 
     def _watch_attribute(self, owner: Any, name: str, depth: int) -> None:
         own = getattr(owner, "__dict__", {})
-        inherited = next((vars(kind) for kind in type(owner).__mro__ if name in vars(kind)), {})
+        inherited: Any = next((vars(kind) for kind in type(owner).__mro__ if name in vars(kind)), {})
         if isinstance(inherited.get(name), types.MemberDescriptorType):  # a slot
             self._watch((id(owner), name), functools.partial(getattr, owner, name, _MISSING), depth)
         elif name in own or (name in inherited and not isinstance(owner, (type, types.ModuleType))):

@@ -57,6 +57,13 @@ def _take_a_task(code: Code, board: Pointer) -> Lanes:
     return left
 
 
+def _give_way(code: Code, turns: Lanes) -> None:
+    """Now and then, to any thread that has real work: BLAS's, or one of ours that was put off its core."""
+    if hasattr(os, "sched_yield"):
+        with code.when((turns & 4095).equals(4095), likely=False):
+            code.call("sched_yield", ir.IntType(32))
+
+
 def _emit_run(code: Code) -> None:
     """Arguments: the board, then the table. Runs from step `task`, and returns the step that stopped it."""
     board, step = code.pointer(0, INT64), Variable(code.task)
@@ -69,8 +76,11 @@ def _emit_run(code: Code) -> None:
             code.builder.store(row.address, (board + _ROW).address)
             board[_DONE] = board[_FAILED] = 0
             _change(board + _LEFT, "xchg", tasks)
+            waited = Variable(code.constant(0))
             with code.until() as leave:
                 _take_a_task(code, board)
+                waited.value = waited.value + 1
+                _give_way(code, waited.value)
                 leave(_read(board + _DONE).equals(tasks))
             move.value = 1 - board[_FAILED]
             _change(board + _BUSY, "xchg", 0)
@@ -86,6 +96,7 @@ def _emit_help(code: Code) -> None:
     idle = Variable(code.constant(0))
     with code.until() as leave:
         idle.value = (_take_a_task(code, code.words) > 0).select(0, idle.value + 1)
+        _give_way(code, idle.value)
         leave(idle.value > code.task)
 
 

@@ -134,9 +134,9 @@ class _Group:
         arguments, totals = list(addresses), []
         for save in (x for x in operations if type(x) is Save and x.address in shared):
             size = shared[save.address]
-            rows, target = allocate((tasks, size), save.dtype), Ref(*arguments[save.address], (size,), (1,))
+            rows, whole = allocate((tasks, size), save.dtype), Ref(*arguments[save.address], (size,), (1,))
             arguments[save.address], total = (rows.buffer, 0), _Group(squeezed(rows.shape))
-            total.add(Store(total.domain, target.over(rows.shape), rows.over(rows.shape), save.combine, save.start))
+            total.add(Store(total.domain, whole.over(rows.shape), rows.over(rows.shape), save.combine, save.start))
             totals += total.calls(spans)
         written = [arguments[x.address][0] for x in operations if type(x) is Save]
         shown = [name for name in names if name] or ["copy"]

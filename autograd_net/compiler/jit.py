@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import types
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..arrays.dropout import is_training
 from ..arrays.operands import SlowPathWarning, operand
+from ..core.collector import collector_paused
 from ..core.graph import Trace
 from ..core.modes import VARYING, current_mode
 from ..core.node import Array, Handle, value_of
@@ -43,12 +44,13 @@ def _prepared(leaf: Any) -> Any:
 def _signature(x: Any) -> Any:
     if type(x) is not _Static:
         return float if type(x) is float else (x.shape, x.dtype)
-    return type(x.value), x.value if type(x.value).__hash__ else id(x.value)
+    return type(x.value), x.value if isinstance(x.value, Hashable) else id(x.value)
 
 
 class _Variant:
     """One trace of a function, valid while its guards hold and what it captures stays as it is."""
 
+    @collector_paused()
     def __init__(self, f: Function, structure: Any, leaves: Sequence[Any]) -> None:
         from .program import Program  # LLVM loads on first use
 

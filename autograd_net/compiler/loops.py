@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.native import Formula
 from ..core.node import Shape
 from .code import Code, Pointer, Variable
 from .lanes import Lanes
@@ -24,11 +23,11 @@ class Load(NamedTuple):
     address: int  # which argument of the kernel
     dtype: np.dtype[Any]
     strides: Shape
-    index: int | None  # the operation whose value is added to the position
+    shift: int | None  # the operation whose value is added to the position
 
 
 class Operation(NamedTuple):
-    formula: Formula
+    formula: Any
     args: tuple[int, ...]
     dtypes: tuple[np.dtype[Any], ...]
     dtype: np.dtype[Any]
@@ -38,9 +37,9 @@ class Save(NamedTuple):
     address: int
     dtype: np.dtype[Any]
     strides: Shape
-    index: int | None
+    shift: int | None
     value: int
-    combine: Formula | None
+    combine: Any
     start: Any
 
 
@@ -87,7 +86,7 @@ for _name in [
 
 
 @lru_cache(1024)
-def _cost(formula: Formula, arity: int) -> int:
+def _cost(formula: Callable[..., Any], arity: int) -> int:
     tally = _Tally()
     formula(*[tally] * arity)
     return tally.count
@@ -123,7 +122,7 @@ def loop_kernel(domain: Shape, operations: tuple[Any, ...]) -> tuple[Kernel, int
         return Kernel(_emit, (_Nest((), 0, 1, 1), operations)), 1, {}
     memory = [x for x in operations if type(x) is not Operation]
     sums = [x for x in memory if type(x) is Save and x.start is not None]
-    scatters = any(type(x) is Save and x.index is not None and 0 in x.strides for x in memory)
+    scatters = any(type(x) is Save and x.shift is not None and 0 in x.strides for x in memory)
 
     # An index that changes along an axis makes that axis as bad as a strided one.
     moves: list[Shape] = []
@@ -131,8 +130,8 @@ def loop_kernel(domain: Shape, operations: tuple[Any, ...]) -> tuple[Kernel, int
         parts = (
             [moves[k] for k in x.args]
             if type(x) is Operation
-            else [x.strides] + [moves[x.index]] * 2
-            if x.index is not None
+            else [x.strides] + [moves[x.shift]] * 2
+            if x.shift is not None
             else [x.strides]
         )
         moves.append(tuple(sum(abs(part[k]) for part in parts) for k in range(len(domain))))
@@ -140,7 +139,7 @@ def loop_kernel(domain: Shape, operations: tuple[Any, ...]) -> tuple[Kernel, int
     cost = sum(_cost(x.formula, len(x.args)) for x in varying if type(x) is Operation)
     itemsize = max((x.dtype.itemsize for x in varying if x.dtype.kind == "f"), default=8)
     patterns = tuple(
-        move if x.index is not None else x.strides
+        move if x.shift is not None else x.strides
         for x, move in zip(operations, moves, strict=True)
         if type(x) is not Operation
     )
@@ -208,7 +207,7 @@ class _Emitter:
             if 0 in memory[k].strides[:depth]:
                 self._clear(pointers[k], memory[k])
         for k, x in enumerate(self.operations if self.nest.lengths else ()):
-            needs = x.args if type(x) is Operation else () if x.index is None else (x.index,)
+            needs = x.args if type(x) is Operation else () if x.shift is None else (x.shift,)
             if type(x) is not Save and not any(getattr(x, "strides", ())) and all(n in self.hoisted for n in needs):
                 self.hoisted[k] = self._value(x, self.hoisted, pointers.get(k), 1)
         self._level(0, pointers, self.nest.width)
@@ -287,17 +286,17 @@ class _Emitter:
     def _value(self, x: Any, values: dict[int, Lanes], pointer: Any, width: int) -> Lanes:
         if type(x) is Operation:
             return x.formula(*(values[k].astype(dtype) for k, dtype in zip(x.args, x.dtypes, strict=True)))
-        if x.index is None or values[x.index].width == 1:
-            return (pointer if x.index is None else pointer + values[x.index]).load(width, self._stride(x))
-        return self.code.vector([(pointer + k * self._stride(x))[values[x.index].lane(k)] for k in range(width)])
+        if x.shift is None or values[x.shift].width == 1:
+            return (pointer if x.shift is None else pointer + values[x.shift]).load(width, self._stride(x))
+        return self.code.vector([(pointer + k * self._stride(x))[values[x.shift].lane(k)] for k in range(width)])
 
     def _save(self, x: Save, values: dict[int, Lanes], pointer: Pointer, width: int) -> None:
         value, stride = values[x.value].astype(x.dtype).widened(width), self._stride(x)
         parts = [(pointer, value)]
-        if x.index is not None and values[x.index].width == 1 and stride:
-            parts = [(pointer + values[x.index], value)]
-        elif x.index is not None:
-            parts = [(pointer + k * stride + values[x.index].lane(k), value.lane(k)) for k in range(width)]
+        if x.shift is not None and values[x.shift].width == 1 and stride:
+            parts = [(pointer + values[x.shift], value)]
+        elif x.shift is not None:
+            parts = [(pointer + k * stride + values[x.shift].lane(k), value.lane(k)) for k in range(width)]
         for at, part in parts:
             at.store(x.combine(at.load(part.width, stride), part) if x.combine else part, stride)
 

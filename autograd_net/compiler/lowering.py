@@ -182,7 +182,7 @@ class Lowering:
             return self.reshape(self.map(_same, Spec(kept, result.dtype), x), result.shape)
         if result.dtype.kind == "i" and math.isinf(start):
             start = np.iinfo(result.dtype).max if start > 0 else np.iinfo(result.dtype).min
-        innermost = _long_axes(x.shape)[self._vector_axis(x)]
+        innermost: int | None = _long_axes(x.shape)[self._vector_axis(x)]
         if innermost in axes:  # any layout is as easy to write, so suit the readers
             innermost = None if (1, *squeezed(kept))[-1] >= 8 else kept.index(max(kept))
         target = allocate(kept, result.dtype, innermost)

@@ -57,10 +57,11 @@ class Plan:
         """Lay out the words that the driver reads: the board, a row for each step, then all the arguments."""
         calls = [step if isinstance(step, Call) else Call(STOP, ()) for step in self.steps] + [Call(STOP, ())]
         self.code = compiled([call.kernel for call in calls])
-        words, arguments = [0], []
+        words = [0]
+        arguments: list[int] = []
         start = 1 + ROW * len(calls)
         self.in_memory: list[int] = []
-        slots = defaultdict(list)
+        slots: dict[Buffer, list[int]] = defaultdict(list)
         for call, code in zip(calls, self.code, strict=True):
             words += [code.address, 8 * (start + len(arguments)), call.tasks]
             for argument in call.arguments:

@@ -61,7 +61,7 @@ class Workspace:
         def run() -> bool:
             args = [x.item() if w else x if x.ndim else x[()] for x, w in zip(operands, weak, strict=True)]
             if forward.func is np.matmul:
-                np.matmul(*args, out=results[0])
+                np.matmul(operands[0], operands[1], out=results[0])
                 return True
             values = forward(*args)
             for target, value in zip(results, values if type(values) is Bundle else [values], strict=True):

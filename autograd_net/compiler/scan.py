@@ -69,7 +69,9 @@ def _forward(*args: Array, loop: _Loop) -> Bundle:
     return Bundle([*map(np.asarray, carries), *stacks])
 
 
-def _native(lowering: Any, result: Bundle, *operands: Any, loop: _Loop) -> Bundle:
+def _native(lowering: Any, result: Bundle, *operands: Any, loop: _Loop) -> Bundle | None:
+    if not loop.length:
+        return None
     carries, xs, extras = loop.split(operands)
     carries = [lowering.copied(x, contiguous=True) for x in carries]
     xs, extras = [lowering.stored(x) for x in xs], [lowering.stored(x) for x in extras]

@@ -191,10 +191,10 @@ def _extract(inputs: list[Node], steps: list[Node], outputs: list[Node]) -> tupl
         return slots[key]
 
     # Extra inputs are numbered first, so a node inside stands for its number until they are all known.
-    pending = [
+    pending: list[list[Any]] = [
         [p if p in inside else outside(p, arg) for p, arg in zip(node.inputs, node.args, strict=True)] for node in steps
     ]
-    results = [node if node in inside else outside(node, None) for node in outputs]
+    results: list[Any] = [node if node in inside else outside(node, None) for node in outputs]
     numbers: dict[Any, int] = {}
     instructions: list[Instruction] = []
 
@@ -212,4 +212,4 @@ def _extract(inputs: list[Node], steps: list[Node], outputs: list[Node]) -> tupl
             ])  # fmt: skip
         numbers[node] = emit(node.op, slots_in, node.params, spec_of(node.outline))
     specs = tuple([spec_of(node.outline) for node in inputs] + [spec_of(extra) for extra in extras])
-    return Graph(specs, tuple(instructions), tuple([numbers.get(a, a) for a in results])), extras  # type: ignore[misc]
+    return Graph(specs, tuple(instructions), tuple([numbers.get(a, a) for a in results])), extras

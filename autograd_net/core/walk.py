@@ -128,6 +128,10 @@ def _conform(term: Array, like: Array, lifted: bool) -> Array:
     """Undo broadcasting and casting: give `term` the shape and dtype of the input that it belongs to."""
     if type(term) is Bundle:
         return term
+    if isinstance(term, Handle) and type(like) is np.ndarray:
+        outline = term.node.outline
+        if type(outline) is np.ndarray and outline.shape == like.shape and outline.dtype == like.dtype:
+            return term
     if not hasattr(term, "dtype"):
         term = np.asarray(term)
     if lifted:
@@ -140,11 +144,17 @@ def _conform(term: Array, like: Array, lifted: bool) -> Array:
         extra = len(full) - len(shape)
         axes = tuple(k for k, n in enumerate(full) if k < extra or (n != 1 and shape[k - extra] == 1))
         if axes:
-            term = (term if full == term.shape else np.broadcast_to(term, full)).sum(axes, keepdims=True)
-            term = term.reshape(term.shape[extra:])
+            term = _summed(term if full == term.shape else np.broadcast_to(term, full), axes)
+            term = term.reshape([1 if k in axes else n for k, n in enumerate(full)][extra:])
         if term.shape != shape:
             term = np.broadcast_to(term, shape)
     return term if term.dtype == dtype else term.astype(dtype)
+
+
+def _summed(term: Array, axes: tuple[int, ...]) -> Array:
+    if type(term) is np.ndarray and term.size > 1000 and term.shape[-1] < 64:  # `sum` is slow on short rows
+        return np.einsum(term, range(term.ndim), [k for k in range(term.ndim) if k not in axes])
+    return term.sum(axes)
 
 
 def _patched(patch: Patch, base: Array, owned: bool, like: Array, lifted: bool) -> tuple[Array, bool]:

@@ -6,8 +6,10 @@ Wide units become matrix products. The units between them become sweeps, with on
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ import numpy as np
 from ..arrays.dropout import dropout, dropout_factors, is_training
 from ..arrays.operands import converted
 from ..arrays.parameter import Parameter
+from ..core.collector import collector_paused
 from ..core.node import Array, blank, value_of
 from ..ops.indexing import put
 from .activations import Activation, function_of
@@ -27,7 +30,8 @@ _FEW_LAYERS = 32
 Columns = list[tuple[int, Any]]  # pieces to put side by side: (which source, an index of its columns or None for all)
 
 
-class Place(NamedTuple):
+@dataclass(slots=True)
+class Place:
     """Where a unit's weights or biases lie: a whole parameter, or a span of a flat one."""
 
     parameter: Parameter
@@ -38,7 +42,7 @@ class Place(NamedTuple):
         """Our part of anything that is shaped like the parameter."""
         if self.start is None:
             return whole
-        part = whole[self.start : self.start + int(np.prod(self.shape))]
+        part = whole[self.start : self.start + math.prod(self.shape)]
         return part if len(self.shape) == 1 else part.reshape(self.shape[::-1]).T
 
     def index(self, rows: slice) -> Any:
@@ -93,6 +97,7 @@ class _Swept(NamedTuple):
 
 
 class Layout:
+    @collector_paused()
     def __init__(self, units: Mapping[Name, Unit], outputs: Iterable[Name], dtype: np.dtype[Any]) -> None:
         self._units, self._dtype, self._outputs = units, dtype, tuple(outputs)
         self.weights: dict[Name, Place] = {}

@@ -23,7 +23,7 @@ Hook = Callable[
     [str, Any, Array], Array
 ]  # ("net" or "output", which columns, their values) -> the values to go on with
 
-_EDGE_VISITS_A_TASK = 40_000
+_EDGE_VISITS_A_TASK = 25_000
 
 
 class Sweep:
@@ -74,14 +74,14 @@ class Sweep:
         operands = (x, weights, biases) if factors is None else (x, weights, biases, factors)
         custom = tuple(inlined(h, x.dtype) for h in self.custom)
         if hook or None in custom or not (len(x) and self.edges and len(self.outputs)):
-            return self.by_levels(*operands, hook=hook)
+            return self.by_levels(x, weights, biases, factors, hook)
         return sweep_op(*operands, sweep=self, custom=custom)[0]
 
     def by_levels(
         self, x: Array, weights: Array, biases: Array, factors: Array = None, hook: Hook | None = None
     ) -> Array:
         hook = hook or (lambda kind, columns, value: value)
-        values = np.concatenate([as_tensor(x), blank((len(x), self.units), x.dtype)], 1).copy()
+        values: Array = np.concatenate([as_tensor(x), blank((len(x), self.units), x.dtype)], 1).copy()
         first = 0
         for last, activation in self.runs:
             edges, units = slice(self.starts[first], self.starts[last]), slice(first, last)

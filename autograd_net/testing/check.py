@@ -170,14 +170,14 @@ def _compare_values(subject: Subject) -> None:
 def _described(fault: Fault, subject: Subject, order: int, mode: str, culprit: Any, moved: bool) -> list[str]:
     x = subject.point[fault.argument]
     place = subject.names[fault.argument]
-    if fault.index is None:
+    if fault.element is None:
         place += ", along a random direction"
     else:
-        named = subject.name_element(fault.argument, fault.index) if subject.name_element else ""
+        named = subject.name_element(fault.argument, fault.element) if subject.name_element else ""
         place += (
-            f", element {list(fault.index)}" * bool(x.ndim)
+            f", element {list(fault.element)}" * bool(x.ndim)
             + f", {named}" * bool(named)
-            + f" (value {float(x[fault.index])!r})"
+            + f" (value {float(x[fault.element])!r})"
         )
     if subject.value(subject.point).size > 1:
         place += ", for a weighted sum of the outputs" if fault.output is None else f", for output {fault.output}"
@@ -199,7 +199,7 @@ def _described(fault: Fault, subject: Subject, order: int, mode: str, culprit: A
 
 def _snippet(f: Any, arguments: Sequence[Any], settings: _Settings) -> str:
     def name(function: Any, fallback: str) -> str:
-        if getattr(np, getattr(function, "__name__", ""), None) is function:
+        if function and getattr(np, getattr(function, "__name__", ""), None) is function:
             return f"np.{function.__name__}"
         own = getattr(function, "source", None) or getattr(function, "__name__", "<")
         return fallback if own.startswith("<") else own

@@ -15,6 +15,7 @@ import numpy as np
 
 _RATIO = 3.3  # not a power of two, so that rounded values do not look exact
 _FIRST_STEP = 4e-3
+_SHORTEST_STEP = 2e-14  # still many units in the last place
 _PAST_FLOAT32 = 2e-7  # a step that shows even if the function rounds its input to float32
 
 AGREES, KINK, ZERO, UNKNOWN, WRONG = range(5)
@@ -24,7 +25,6 @@ class Line(NamedTuple):
     """Some scalar functions of a step `t`. A step of 1 is about the size of the input."""
 
     change: Callable[[float], tuple[np.ndarray, np.ndarray]]  # f(t) - f(0), and what rounding can do to that
-    shortest: float  # step that still moves the input by many units in the last place
     reach: float  # step that moves the input by at least its own size, and by at least 1
     precision: float  # of the claims, relative to their size
     dust: float  # what rounding can leave of a claim that should be zero
@@ -36,6 +36,7 @@ class Verdict(NamedTuple):
     finding: np.ndarray
     slope: np.ndarray
     error: np.ndarray
+    on_a_jump: bool  # of any of them
 
 
 class _Windows:
@@ -56,10 +57,9 @@ class _Windows:
         self.jump_drift = abs(jumps[1:-1] - self.jump) + rounding
         self.steepness = of_window(np.maximum(abs(right), abs(left)) / h, np.maximum)
         self.flat = self.steepness == 0
-        # What the function still moves at the shortest step of all is a jump at the point itself.
-        self.leap = (
-            np.maximum(abs(right[-1]), abs(left[-1])) * (abs(self.jump[-1]) > 100 * rounding[-1]) * (h[-1] < 1e-12)
-        )
+        # A change that the shortest steps still make, and not on both sides alike, is a jump at the point itself.
+        lopsided = (h < 1e-10) & (abs(right + left) > 1000 * noise)
+        self.leap = np.where(lopsided, abs(right + left), 0).max(0)
 
 
 class _Ladder:
@@ -88,12 +88,12 @@ def _rung(step: float) -> int:
 
 def judge(line: Line, claims: np.ndarray, noise: Callable[[], np.ndarray | float]) -> Verdict:
     """`noise` gives rounding errors that the function's values do not show. It is asked only before condemning."""
-    ladder, bottom = _Ladder(line), max(3, _rung(line.shortest))
+    ladder = _Ladder(line)
     with np.errstate(all="ignore"):
         still: np.ndarray | bool = False
         undefined = np.isnan(line.change(0.0)[0])
         # Most claims are settled by one window; a kink close by takes a few shorter steps.
-        for last in (3, min(7, bottom), min(12, bottom)):
+        for last in (3, 7, 12):
             windows = ladder.windows(0, last, 0)
             resting = windows.flat[0] & (abs(claims) <= line.dust)
             if resting.any() and still is False:
@@ -101,7 +101,7 @@ def judge(line: Line, claims: np.ndarray, noise: Callable[[], np.ndarray | float
             verdict, precise = _weigh(windows, claims, line)
             if (precise | still | undefined | (verdict.finding == KINK)).all():
                 return verdict._replace(finding=np.where(still, ZERO, verdict.finding))
-        top = _rung(line.reach * 1e9)
+        top, bottom = _rung(line.reach * 1e9), _rung(_SHORTEST_STEP)
         verdict, _ = _weigh(ladder.windows(top, bottom, 0), claims, line)
         if (verdict.finding == WRONG).any():
             verdict, _ = _weigh(ladder.windows(top, bottom, noise()), claims, line)
@@ -125,7 +125,7 @@ def _weigh(w: _Windows, claims: np.ndarray, line: Line) -> tuple[Verdict, np.nda
     allowance = line.dust + line.precision * np.maximum(abs(w.slope), np.where(np.isfinite(claims), abs(claims), 0))
     fits = miss <= 3 * w.error + allowance
     settled = (w.error <= 0.02 * w.steepness) & ~w.flat  # the steps are short enough for the function to look straight
-    precise = (fits & settled & (w.error <= max(1e-6, line.precision) * w.steepness)).any(0)
+    exact = fits & settled & (w.error <= max(1e-6, line.precision) * w.steepness)
 
     # Flatness at very short steps may be rounding inside the function.
     usable = settled | (w.flat & (w.steps >= 1e-5) & (w.steps <= line.reach))
@@ -145,7 +145,7 @@ def _weigh(w: _Windows, claims: np.ndarray, line: Line) -> tuple[Verdict, np.nda
         ).any(0)
 
     sided = (abs(w.jump) > 100 * (w.jump_drift + w.drift)) & (miss <= abs(w.jump) * 0.501 + 3 * w.drift)
-    wrong = against.any(0) & ~precise
+    wrong = (against & (miss <= 6 * np.where(exact, w.error, np.inf).min(0))).any(0)
     finding = np.select(
         [
             wrong,
@@ -157,4 +157,4 @@ def _weigh(w: _Windows, claims: np.ndarray, line: Line) -> tuple[Verdict, np.nda
         UNKNOWN,
     )
     best = np.where(np.where(wrong, against, usable), w.error, np.inf).argmin(0), np.arange(len(claims))
-    return Verdict(finding, w.slope[best], w.error[best]), precise
+    return Verdict(finding, w.slope[best], w.error[best], bool((w.leap > 0).any())), exact.any(0)

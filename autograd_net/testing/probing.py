@@ -21,7 +21,7 @@ _EPS = float(np.finfo(float).eps)
 
 class Fault(NamedTuple):
     argument: int
-    index: tuple[int, ...] | None  # None if only a combination of elements shows it
+    element: tuple[int, ...] | None  # None if only a combination of elements shows it
     output: int | None
     claimed: float
     numerical: float
@@ -114,10 +114,9 @@ class Probe:
             noise = self.eps * abs(self.rows) @ np.where(known, np.maximum(abs(values), abs(self.values)), 0)
             return np.where(lost, np.nan, self.rows @ moves), noise + sensitivity + 1e-300
 
-        shortest = 1e-14 if (abs(start) > 1e-100).any() else 1e-30
         reach, typical = max(1, 1 / float(np.median(abs(direction)))), abs(self.gradients[argument]).max(0)
         dust = 16 * self.eps * np.median(typical[np.isfinite(typical)].tolist() or 0) * np.linalg.norm(direction)
-        line = Line(change, shortest, reach, max(1e-9, 100 * self.eps), float(dust))
+        line = Line(change, reach, max(1e-9, 100 * self.eps), float(dust))
         return direction, line, claims
 
     @cached_property
@@ -155,4 +154,4 @@ class Probe:
         index = tuple(map(int, np.unravel_index(elements[0], self.subject.point[argument].shape))) if single else None
         output = row if row < self.alone else None
         numbers = claims[row] / scale, verdict.slope[row] / scale, abs(verdict.error[row] / scale)
-        return Fault(argument, index, output, *numbers, bool(((verdict.finding == UNKNOWN) & self.rows.any(1)).any()))
+        return Fault(argument, index, output, *numbers, verdict.on_a_jump)

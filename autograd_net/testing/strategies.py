@@ -30,6 +30,12 @@ def _laid_out(x: np.ndarray, layout: str) -> np.ndarray:
     return x.copy("F") if layout == "Fortran" else x
 
 
+def _rounded_towards(bound: float, other: float, dtype: np.dtype[Any]) -> float:
+    nearest = dtype.type(bound)
+    outside = (float(nearest) - bound) * (other - bound) < 0
+    return float(np.nextafter(nearest, dtype.type(other)) if outside else nearest)
+
+
 def arrays(
     shape: Any = None, *, low: float = -10.0, high: float = 10.0, dtype: Any = np.float64, layouts: bool = True
 ) -> Any:
@@ -42,10 +48,7 @@ def arrays(
     if not (np.isfinite([low, high]).all() and low < high):
         raise ValueError(f"low and high must be finite, with low < high; got {low} and {high}")
     dtype = np.dtype(dtype)
-    low, high = (
-        float(np.nextafter(dtype.type(low), np.inf) if dtype.type(low) < np.float64(low) else dtype.type(low)),
-        float(np.nextafter(dtype.type(high), -np.inf) if dtype.type(high) > np.float64(high) else dtype.type(high)),
-    )
+    low, high = _rounded_towards(low, high, dtype), _rounded_towards(high, low, dtype)
     special = st.floats(low, high, allow_subnormal=False, width=8 * dtype.itemsize)
     spread = st.integers(0, _GRID).map(
         lambda k: dtype.type(np.clip(low + (high - low) * (k * 1531 % _GRID) / (_GRID - 1), low, high))
@@ -129,7 +132,8 @@ def expressions(*, inputs: int = 2, max_steps: int = 10) -> Any:
             a, b = (draw(st.sampled_from(names[::-1])) for _ in "ab")
             lines.append(f"v{k} := {draw(st.sampled_from(_STEPS)).format(a=a, b=b)}")
             names.append(f"v{k}")
-        source = f"lambda {', '.join(names[:inputs])}: ({', '.join(lines)}, {names[-1]} + {draw(st.sampled_from(names))})[-1]"
+        lines.append(f"{names[-1]} + {draw(st.sampled_from(names))}")
+        source = f"lambda {', '.join(names[:inputs])}: ({', '.join(lines)})[-1]"
         return Expression(source, tuple(draw(arrays(shapes, low=-2, high=2)) for _ in range(inputs)))
 
     return programs()
@@ -138,7 +142,7 @@ def expressions(*, inputs: int = 2, max_steps: int = 10) -> Any:
 def networks(
     *, max_units: int = 8, max_size: int = 3, activations: Sequence[Any] = _SMOOTH, dtype: Any = np.float64
 ) -> Any:
-    """Random networks, with skip edges, mixed widths and activations, missing biases, and outputs that have children."""
+    """Random networks, with skip edges, mixed widths and activations, missing biases, and outputs with children."""
     st, _ = _hypothesis()
 
     @st.composite

@@ -65,7 +65,7 @@ class Subject:
             part.shape[part.ndim - x.ndim :] != x.shape for part, x in zip(parts, self.point, strict=True)
         ):
             raise AssertionError(
-                f"gradient= returned shapes {[x.shape for x in parts]} for inputs of shapes {[x.shape for x in self.point]}; "
+                f"gradient= returned shapes {[x.shape for x in parts]} for inputs {[x.shape for x in self.point]}; "
                 "it must give one array for each float input, of shape output.shape + input.shape"
             )
         used = weights != 0

@@ -71,11 +71,12 @@ class Stepper:
             scale = 1 if self._is_sum else data.weights[data.rows].mean() or 1
             self._weights = (data.weights / scale).astype(self._dtype)
         self._loops: dict[int, Any] = {}
+        self._resident: tuple[Any, list[Array]] = None, []  # a loop, and copies of what its memory still holds
         self._relax = True
         self._checks: list[Callable[[], bool]] = []
 
     def _step(self, structure: Any, *values: Array) -> list[Array]:
-        """From (optimizer's state, key, error so far, x, y, [weights, real rows]) to (parameters, those first three)."""
+        """From (optimizer state, key, error so far, x, y, [weights, real rows]) to (parameters, the first three)."""
         count = 4 if self._pads or self._weights is not None else 2
         *state, key, error = values[:-count]
         x, y, *extra = values[-count:]
@@ -163,7 +164,7 @@ class Stepper:
         """None where only an eager run gives the right result, or the right error."""
         if not all(check() for check in self._checks):  # a callback changed something that the model reads
             self._loops.clear()
-        values = start
+        values, resident, self._resident = start, self._resident, (None, [])
         for batches in self._batches(order):
             size = batches.rows.shape[1]
             if size not in self._loops:
@@ -171,8 +172,10 @@ class Stepper:
             loop = self._loops[size]
             if loop is None:
                 return None
-            for carry, value in zip(loop.carries, values, strict=True):
-                carry[...] = value
+            for k, (carry, value) in enumerate(zip(loop.carries, values, strict=True)):
+                if loop is not resident[0] or value is not resident[1][k]:
+                    carry[...] = value
+            resident = None, []
             step = 0
             while step < len(batches.rows):
                 count = self._fill(loop.xs, batches, step)
@@ -184,7 +187,8 @@ class Stepper:
             self._relax = False
             self._loops.clear()
             return self._natively(structure, start, order)
-        return [value.copy() for value in values]
+        self._resident = loop, [value.copy() for value in values]
+        return self._resident[1]
 
     def _compile(self, structure: Any, values: list[Array], batches: _Batches) -> Any:
         from ..compiler.program import ResidentLoop  # LLVM loads on first use
@@ -234,7 +238,7 @@ def hold(parameters: Sequence[Parameter], weights: Sequence[Array]) -> None:
 
 
 def are_finite(arrays: Sequence[Array]) -> bool:
-    return all(np.isfinite(array).all() for array in arrays)
+    return all(np.count_nonzero(np.isfinite(array)) == array.size for array in arrays)
 
 
 def initial_state(optimizer: Optimizer, parameters: Sequence[Parameter]) -> Any:

@@ -6,6 +6,7 @@ import itertools
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,10 @@ def _scope(node: Node) -> tuple[str, ...]:
     return node.note.scope if node.note else ()
 
 
+def _by_scope(depth: int, node: Node) -> Hashable:
+    return ("scope", _scope(node)[:depth]) if len(_scope(node)) >= depth else node
+
+
 class _Picture:
     def __init__(self, recording: Recording, fault: Nonfinite | None, max_nodes: int) -> None:
         self.recording, self.fault = recording, fault
@@ -51,10 +56,7 @@ class _Picture:
         """Ever coarser ways to say which nodes are drawn as one."""
         yield "", lambda node: node
         for depth in range(max(len(_scope(node)) for node in self.nodes), 0, -1):
-            yield (
-                "by scope",
-                lambda node, depth=depth: ("scope", _scope(node)[:depth]) if len(_scope(node)) >= depth else node,
-            )  # type: ignore[misc]
+            yield "by scope", partial(_by_scope, depth)
         few_names = len({node.name for node in self.nodes}) <= max_nodes // 2
         few_leaves = sum(not self.parents[node] for node in self.nodes) <= max_nodes // 2
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -51,7 +50,7 @@ def draw(
         raise TypeError("example, target, loss, upstream, downstream and strongest are for drawing a Network")
     elif isinstance(subject, Nonfinite):
         drawing = draw_computation(subject._recording, subject, max_nodes)
-    elif isinstance(subject, getattr(sys.modules.get("autograd_net.compiler.plan"), "Plan", ())):
+    elif type(subject).__module__ == "autograd_net.compiler.plan":
         from .plans import draw_plan  # it would load LLVM
 
         drawing = draw_plan(subject, max_nodes)

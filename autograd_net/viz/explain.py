@@ -28,7 +28,7 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
-    """The `terms`, which add up to the `gradient` of `result` by `node`. For a network unit, also `slope` and `delta`."""
+    """The `terms`, which add up to the `gradient` of `result` by `node`. For a unit, also `slope` and `delta`."""
 
     result: str
     node: str
@@ -64,23 +64,28 @@ class Explanation:
 
     def _repr_latex_(self) -> str:
         y, x = in_latex(self.result), in_latex(self.node)
-
-        def numbers(text: str) -> str:
-            return r" \times ".join(map(in_latex, text.split(" × ")))
-
-        terms = [
-            rf"&{'+' if k else '='} {numbers(n)} && {in_latex(child)}" for k, (child, n) in enumerate(self._rows())
+        total = summary(self.gradient, _DIGITS)
+        rows = [
+            f"&{'+' if k else '='} {_numbers(text)} && {in_latex(child)}"
+            for k, (child, text) in enumerate(self._rows())
         ]
-        total = numbers(summary(self.gradient, _DIGITS))
-        head = rf"\frac{{\partial {y}}}{{\partial {x}}} &= \sum_c \frac{{\partial {y}}}{{\partial c}} \frac{{\partial c}}{{\partial {x}}}"
-        lines = [head, *(t.replace(r"\text{ = }", "=") for t in terms), f"&= {total}"]
-        if self.delta is not None:
-            product = numbers(f"{_bracketed(self.slope)} × {_bracketed(self.gradient)}")
-            lines[0] = rf"\frac{{\partial {y}}}{{\partial o_{{{x}}}}} &= \sum_s w_{{{x} \to s}}\, \delta_s"
-            lines.append(
-                rf"\delta_{{{x}}} &= h'(a_{{{x}}}) \frac{{\partial {y}}}{{\partial o_{{{x}}}}} = {product} = {numbers(summary(self.delta, _DIGITS))}"
-            )
-        return "$$\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}$$"
+        rows.append(f"&= {_numbers(total)}")
+        if self.delta is None:
+            rows.insert(0, rf"{_partial(y, x)} &= \sum_c {_partial(y, 'c')} {_partial('c', x)}")
+        else:
+            at_output = _partial(y, f"o_{{{x}}}")
+            product = f"{_bracketed(self.slope)} × {_bracketed(self.gradient)} = {summary(self.delta, _DIGITS)}"
+            rows.insert(0, rf"{at_output} &= \sum_s w_{{{x} \to s}}\, \delta_s")
+            rows.append(rf"\delta_{{{x}}} &= h'(a_{{{x}}}) {at_output} = {_numbers(product)}")
+        return "$$\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}$$"
+
+
+def _partial(top: str, bottom: str) -> str:
+    return rf"\frac{{\partial {top}}}{{\partial {bottom}}}"
+
+
+def _numbers(text: str) -> str:
+    return " = ".join(r" \times ".join(map(in_latex, side.split(" × "))) for side in text.split(" = "))
 
 
 def _bracketed(x: Array) -> str:

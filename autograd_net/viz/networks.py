@@ -100,7 +100,8 @@ def draw_network(
             }
         kept = _on_strongest_paths(units, edges, column, max(1, min(6, max_nodes // (max(column.values()) + 1) - 1)))
         notes.append(
-            f"{len(units):,} units in {depth + 1:,} levels, {len(edges):,} edges. The {len(kept)} units on the strongest paths are drawn; the rest are folded by depth."
+            f"{len(units):,} units in {depth + 1:,} levels, {len(edges):,} edges. "
+            f"The {len(kept)} units on the strongest paths are drawn; the rest are folded by depth."
         )
 
     drawing, ids = Drawing.styled(), {u: f"n{k}" if u in kept else f"more{column[u]}" for k, u in enumerate(units)}
@@ -197,7 +198,8 @@ def _steps(net: Network, units: list[Name], ids: dict[Name, str], states: dict[N
     for unit in (unit for unit in reversed(units) if states[unit].delta is not None and not net._units[unit].is_input):
         name, children = shortened(unit), [child for child, facts in net._units.items() if unit in facts.parents][:12]
         terms = [
-            f"  w({name}→{shortened(s)}) = {summary(net.weights[unit, s], 6)}, δ({shortened(s)}) = {summary(states[s].delta, 6)}"
+            f"  w({name}→{shortened(s)}) = {summary(net.weights[unit, s], 6)}, "
+            f"δ({shortened(s)}) = {summary(states[s].delta, 6)}"
             for s in children
         ]
         rule = f"δ({name}) = h′(net({name})) × (Σ w({name}→s) δ(s){' + its own error term' * (unit in net.outputs)})"

@@ -90,7 +90,7 @@ def first_nonfinite(recording: Recording, harmless_too: bool) -> Nonfinite | Non
             ),
         )
     node = next(filter(in_value, recording.nodes), None) if harmless_too else None
-    return node and report("forward", node, harmless=True)
+    return report("forward", node, harmless=True) if node else None
 
 
 def find_nonfinite(f: Any, *args: Any) -> Nonfinite | None:

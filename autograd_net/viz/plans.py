@@ -30,7 +30,7 @@ def draw_plan(plan: Plan, max_nodes: int) -> Drawing:
     for k, ref in enumerate(plan.inputs):
         if ref.buffer in writers:
             drawing.node(f"in{k}", label(line(f"input {k} {shape_text(ref.shape)}")), fillcolor=FILLS["input"])
-    links = {}
+    links: dict[tuple[str, str], None] = {}
     for name, step in zip(names, plan.steps, strict=True):
         buffers, written = [buffer.merged for buffer in step.buffers()], {buffer.merged for buffer in step.written}
         links.update({(writers[buffer], name): None for buffer in buffers if writers.get(buffer, name) != name})

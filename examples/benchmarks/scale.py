@@ -1,4 +1,4 @@
-"""Large graphs, long loops and many small networks. Each job runs in a new process, which starts with nothing compiled."""
+"""Large graphs, long loops and many small networks. Each job runs in a new process, with nothing compiled."""
 
 import multiprocessing
 import resource

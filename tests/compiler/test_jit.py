@@ -236,6 +236,10 @@ def test_scan_composes_with_the_other_transforms(rng):
     assert nested(xs)[0] == pytest.approx(xs[::-1].ravel() @ 0.5 ** np.arange(15)[::-1])
 
 
+def test_a_scan_of_no_turns_returns_its_start():
+    assert ag.jit(lambda x: ag.scan(lambda c, _: (c + 1, None), x, length=0)[0])(2.0) == 2
+
+
 def test_scan_refuses_a_branch_or_a_changing_carry():
     with pytest.raises(ag.TrackingError, match="np.where"):
         ag.scan(lambda c, x: (c + x if x > 0 else c, None), 0.0, np.ones(3))
