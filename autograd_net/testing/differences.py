@@ -36,7 +36,7 @@ class Verdict(NamedTuple):
     finding: np.ndarray
     slope: np.ndarray
     error: np.ndarray
-    on_a_jump: bool  # of any of them
+    on_a_jump: bool  # of any of them, at the point or very near it
 
 
 class _Windows:
@@ -60,6 +60,9 @@ class _Windows:
         # A change that the shortest steps still make, and not on both sides alike, is a jump at the point itself.
         lopsided = (h < 1e-10) & (abs(right + left) > 1000 * noise)
         self.leap = np.where(lopsided, abs(right + left), 0).max(0)
+        # One that stays the same while the steps shrink is a jump somewhere within them.
+        level = abs(right[:-3] - right[3:]) + abs(left[:-3] - left[3:]) < 0.1 * (abs(right[3:]) + abs(left[3:]))
+        self.plateau = (level & (abs(right[3:] + left[3:]) > 1000 * noise[3:])).any(1)
 
 
 class _Ladder:
@@ -157,4 +160,6 @@ def _weigh(w: _Windows, claims: np.ndarray, line: Line) -> tuple[Verdict, np.nda
         UNKNOWN,
     )
     best = np.where(np.where(wrong, against, usable), w.error, np.inf).argmin(0), np.arange(len(claims))
-    return Verdict(finding, w.slope[best], w.error[best], bool((w.leap > 0).any())), exact.any(0)
+    return Verdict(
+        finding, w.slope[best], w.error[best], bool(w.plateau[w.steps[:, 0] < 1e-6 * line.reach].any())
+    ), exact.any(0)
