@@ -131,7 +131,7 @@ class Lowering:
 
     def copied(self, x: Value, contiguous: bool = False) -> Ref:
         innermost = None
-        if not contiguous and len(squeezed(x.shape)) > 1:
+        if not contiguous and len(squeezed(x.shape)) > 1 and 0 not in x.shape:
             innermost = _long_axes(x.shape)[self._vector_axis(x)]
         copy = allocate(x.shape, x.dtype, innermost, x.weak)
         self.assign(copy, x)

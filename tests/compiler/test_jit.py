@@ -152,6 +152,15 @@ def test_matrix_products(sizes, dtype, rng):
         assert_allclose(ours, theirs, atol=3000 * np.finfo(dtype).eps)
 
 
+def test_an_empty_slice_can_be_read_and_written():
+    def shifted(x):
+        y = x * 2
+        y[1:] = y[:-1]
+        return y
+
+    assert_array_equal(ag.jit(shifted)(np.ones((1, 3))), [[2, 2, 2]])
+
+
 def test_the_plan_says_which_steps_are_native():
     text = str(ag.jit(lambda x: np.linalg.inv(np.exp(x))).plan(np.eye(2)))
     assert "native  exp over (2, 2)" in text
