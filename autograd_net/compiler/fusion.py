@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .loops import Load, Operation, Save, loop_kernel
+from .loops import loop_kernel
+from .nests import Load, Operation, Save
 from .steps import (
     Access,
     Apply,

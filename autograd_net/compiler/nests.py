@@ -1,0 +1,177 @@
+"""The code of a fused loop nest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.node import Shape
+from .code import Code, Pointer, Variable
+from .lanes import Lanes
+
+
+class Load(NamedTuple):
+    address: int  # which argument of the kernel
+    dtype: np.dtype[Any]
+    strides: Shape
+    shift: int | None  # the operation whose value is added to the position
+
+
+class Operation(NamedTuple):
+    formula: Any
+    args: tuple[int, ...]
+    dtypes: tuple[np.dtype[Any], ...]
+    dtype: np.dtype[Any]
+
+
+class Save(NamedTuple):
+    address: int
+    dtype: np.dtype[Any]
+    strides: Shape
+    shift: int | None
+    value: int
+    combine: Any
+    start: Any
+
+
+class Nest(NamedTuple):
+    lengths: Shape  # outermost first
+    vectorised: int
+    width: int
+    tasks: int
+
+
+def extent(strides: Shape, lengths: Shape) -> int:
+    return 1 + sum(stride * (n - 1) for stride, n in zip(strides, lengths, strict=True))
+
+
+def emit_nest(code: Code, nest: Nest, operations: Sequence[Any]) -> None:
+    _Emitter(code, nest, operations).run()
+
+
+class _Emitter:
+    def __init__(self, code: Code, nest: Nest, operations: Sequence[Any]) -> None:
+        self.code, self.nest, self.operations = code, nest, operations
+        self.hoisted: dict[int, Lanes] = {}
+        self.sums: dict[int, Variable] = {}
+        # For each reduction, the depth from which on all loops fold into one register.
+        self.depths = {
+            k: max((d + 1 for d, stride in enumerate(x.strides) if stride), default=0)
+            for k, x in enumerate(operations)
+            if type(x) is Save and x.start is not None
+        }
+
+    def run(self) -> None:
+        memory = {k: x for k, x in enumerate(self.operations) if type(x) is not Operation}
+        pointers = {k: self.code.pointer(x.address, x.dtype) for k, x in memory.items()}
+        for k, depth in self.depths.items():
+            if self.nest.tasks > 1 and not memory[k].strides[0]:
+                pointers[k] += self.code.task * extent(memory[k].strides, self.nest.lengths)
+            if 0 in memory[k].strides[:depth]:
+                self._clear(pointers[k], memory[k])
+        for k, x in enumerate(self.operations if self.nest.lengths else ()):
+            needs = x.args if type(x) is Operation else () if x.shift is None else (x.shift,)
+            if type(x) is not Save and not any(getattr(x, "strides", ())) and all(n in self.hoisted for n in needs):
+                self.hoisted[k] = self._value(x, self.hoisted, pointers.get(k), 1)
+        self._level(0, pointers, self.nest.width)
+
+    def _clear(self, pointer: Pointer, save: Save) -> None:
+        """Set the results of this task to the reduction's start."""
+        loops = [
+            (depth, n, stride)
+            for depth, (n, stride) in enumerate(zip(self.nest.lengths, save.strides, strict=True))
+            if stride
+        ]
+
+        def fill(at: Pointer, rest: Sequence[tuple[int, int, int]]) -> None:
+            if not rest:
+                at[0] = save.start
+                return
+            depth, length, stride = rest[0]
+            with self.code.loop(*self._share(depth, length, 1 if self.nest.vectorised else self.nest.width)) as k:
+                fill(at + k * stride, rest[1:])
+
+        fill(pointer, loops)
+
+    def _share(self, depth: int, length: int, step: int) -> tuple[Any, Any]:
+        """The part of a loop that this task runs. It begins at a multiple of `step`."""
+        tasks, task = self.nest.tasks, self.code.task
+        if depth or tasks == 1:
+            return 0, length
+        start, stop = (k * (length // step) / tasks * step for k in (task, task + 1))
+        return start, task.equals(tasks - 1).select(length, stop)
+
+    def _level(self, depth: int, pointers: dict[int, Pointer], width: int) -> None:
+        opened = [k for k, start in self.depths.items() if start == depth]
+        for k in opened:
+            save = self.operations[k]
+            long = save.dtype == np.float32 and math.prod(self.nest.lengths[depth:]) > 512 * width
+            self.sums[k] = Variable(self.code.constant(save.start, float if long else save.dtype).widened(width))
+        if depth == len(self.nest.lengths):
+            self._body(pointers, width)
+        else:
+            self._loop(depth, pointers, width)
+        for k in opened:
+            save, total = self.operations[k], self.sums[k].value
+            total = (total.folded(save.combine) if depth <= self.nest.vectorised else total).astype(save.dtype)
+            stride = save.strides[self.nest.vectorised]
+            if 0 in save.strides[:depth]:
+                total = save.combine(pointers[k].load(total.width, stride), total)
+            pointers[k].store(total, stride)
+
+    def _loop(self, depth: int, pointers: dict[int, Pointer], width: int) -> None:
+        def moved(position: Any) -> dict[int, Pointer]:
+            strides = {k: self.operations[k].strides[depth] for k in pointers}
+            offsets = {stride: position * stride if stride else 0 for stride in set(strides.values())}
+            return {k: pointer + offsets[strides[k]] for k, pointer in pointers.items()}
+
+        length, step = self.nest.lengths[depth], width if depth == self.nest.vectorised else 1
+        rest = length % step
+        with self.code.loop(*self._share(depth, length - rest, step), step) as position:
+            self._level(depth + 1, moved(position), width)
+        if rest:
+            with self.code.when(self.code.task.equals(self.nest.tasks - 1) | bool(depth)):
+                self._level(depth + 1, moved(length - rest), rest)
+
+    def _body(self, pointers: dict[int, Pointer], width: int) -> None:
+        values = dict(self.hoisted)
+        for k, x in enumerate(self.operations):
+            if k in self.depths:
+                self._accumulate(self.sums[k], x, values[x.value].widened(width))
+            elif type(x) is Save:
+                self._save(x, values, pointers[k], width)
+            elif k not in values:
+                values[k] = self._value(x, values, pointers.get(k), width)
+
+    def _stride(self, x: Load | Save) -> int:
+        return x.strides[self.nest.vectorised] if x.strides else 0
+
+    def _value(self, x: Any, values: dict[int, Lanes], pointer: Any, width: int) -> Lanes:
+        if type(x) is Operation:
+            return x.formula(*(values[k].astype(dtype) for k, dtype in zip(x.args, x.dtypes, strict=True)))
+        if x.shift is None or values[x.shift].width == 1:
+            return (pointer if x.shift is None else pointer + values[x.shift]).load(width, self._stride(x))
+        return self.code.vector([(pointer + k * self._stride(x))[values[x.shift].lane(k)] for k in range(width)])
+
+    def _save(self, x: Save, values: dict[int, Lanes], pointer: Pointer, width: int) -> None:
+        value, stride = values[x.value].astype(x.dtype).widened(width), self._stride(x)
+        parts = [(pointer, value)]
+        if x.shift is not None and values[x.shift].width == 1 and stride:
+            parts = [(pointer + values[x.shift], value)]
+        elif x.shift is not None:
+            parts = [(pointer + k * stride + values[x.shift].lane(k), value.lane(k)) for k in range(width)]
+        for at, part in parts:
+            at.store(x.combine(at.load(part.width, stride), part) if x.combine else part, stride)
+
+    def _accumulate(self, total: Variable, save: Any, value: Lanes) -> None:
+        so_far = total.value
+        value = value.astype(save.dtype).astype(so_far.dtype)
+        if 1 == value.width < so_far.width:
+            value = self.code.vector([value, value.constant(save.start)])
+        if value.width < so_far.width:  # the end of a row: the missing lanes count for nothing
+            padding = value.constant(save.start).widened(value.width)
+            value = value.shuffled([min(k, value.width) for k in range(so_far.width)], padding)
+        total.value = save.combine(so_far, value)
