@@ -47,10 +47,21 @@ def checkpoint(f: Function) -> Function:
 
         inputs = [leaves[k] for k in places]
         flat = Flat(of_tensors, flatten(inputs)[1])
-        trace = Trace(lambda *xs: [as_tensor(y) for y in flat(*xs)], inputs, live=False)
+        changed: list[int] = []
+
+        def with_writes(*xs: Array) -> list[Array]:
+            """The results, and then the arguments that `f` changed in place, which its caller must see changed."""
+            before = [x.node for x in xs]
+            ys = [as_tensor(y) for y in flat(*xs)]
+            changed.extend(k for k, x in enumerate(xs) if x.node is not before[k])
+            return ys + [xs[k] for k in changed]
+
+        trace = Trace(with_writes, inputs, live=False)
         trace.guards.clear()  # the graph is only ever run again on these same values
         graph, extras = trace.whole()
-        results = subgraph(*inputs, *extras, graph=graph)
+        results = list(subgraph(*inputs, *extras, graph=graph))
+        for k in reversed(changed):
+            inputs[k][...] = results.pop()
         untracked = stands_alone(leaves) and not any(isinstance(y, Handle) and y.node.flags for y in results)
         return handed_out(unflatten(flat.structure, results), untracked)
 
