@@ -60,17 +60,18 @@ def reduce(
 ) -> Array:
     x = converted(as_tensor(x), dtype)
     axes = axes_of(x, axis)
-    if ufunc in _FOLDS and (x.size or initial is None):
+    if ufunc in _FOLDS and (x.size or (initial is None and ufunc not in (np.logaddexp, np.logaddexp2))):
         fold, neutral = _FOLDS[ufunc]
         if where is not True:
-            x = np.where(where, x, neutral if initial is None or ufunc.identity is not None else initial)
+            holds_neutral = x.dtype.kind == "f" or ufunc.identity is not None or initial is None
+            x = np.where(where, x, neutral if holds_neutral else initial)
         result = converted(fold(x, axes=axes, keepdims=bool(keepdims)), dtype)
         return result if initial is None else converted(ufunc(result, initial), result.dtype)
     if where is not True:
         raise UnsupportedError(f"{name_of(ufunc)}.reduce with the keyword where= is not supported")
     kept = tuple(n for k, n in enumerate(x.shape) if k not in axes)
     rows = np.moveaxis(x, axes, range(len(axes))).reshape((math.prod(x.shape[k] for k in axes), *kept))
-    if initial is not None or not len(rows):
+    if initial is not None or not len(rows) or ufunc is np.hypot:  # which starts from 0, and so drops a lone sign
         start = ufunc.reduce(np.zeros(0, x.dtype)) if initial is None else initial
         rows = np.concatenate([np.full((1, *kept), start, x.dtype, like=x), rows])
     result = _accumulated(ufunc, rows)[-1]
@@ -122,11 +123,12 @@ def accumulate(ufunc: Any, x: Any, axis: Any = 0, dtype: Any = None) -> Array:
 
 
 def reduceat(ufunc: Any, x: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
-    x, starts = np.moveaxis(converted(as_tensor(x), dtype), axis, 0), np.asarray(indices)
+    x, starts = np.moveaxis(converted(as_tensor(x), dtype), axis, 0), np.asarray(indices, np.intp)
     if ((starts < 0) | (starts >= len(x))).any():
         raise IndexError(f"reduceat got indices outside [0, {len(x)})")
     stops = np.maximum(np.append(starts[1:], len(x)), starts + 1)
     if ufunc is np.add:
+        x = converted(x, dtype or np.add.reduce(np.zeros(0, x.dtype)).dtype)  # booleans and short integers widen
         segment = np.repeat(np.arange(len(starts)), stops - starts)
         rows = starts[segment] + np.arange(len(segment)) - np.searchsorted(segment, segment)
         result = written(np.zeros_like(x, shape=(len(starts), *x.shape[1:])), segment, x[rows], add=True)

@@ -101,7 +101,7 @@ last_occurrence = Op("last_occurrence", _last_occurrence)
 def _put_rule(
     wanted: Sequence[bool], g: Array, out: Array, x: Array, values: Array, *at: Array, axis: int
 ) -> list[Any]:
-    share = _own(take(g, *at, axis=axis)) if wanted[1] else None
+    share: Array = _own(take(g, *at, axis=axis)) if wanted[1] else None
     if wanted[1] and any(math.prod(shape_of(index)) > 1 for index in at):  # of repeats, NumPy keeps the last
         survives = last_occurrence(*at, lengths=x.shape[axis : axis + len(at)])
         share = np.where(survives.reshape(survives.shape + (1,) * (x.ndim - axis - len(at))), share, 0)

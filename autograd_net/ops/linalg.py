@@ -45,7 +45,8 @@ def _over_gaps(a: Array, values: Array) -> Array:
 
 
 def _solve_rule(wanted: Sequence[bool], g: Array, out: Array, a: Array, b: Array) -> list[Array]:
-    share = solve(a.mT, g)
+    broken = (a != a).any((-2, -1), keepdims=True)  # kept out of LAPACK, so that a zero gradient can absorb the NaN
+    share = solve(np.where(broken, _eye(a), a).mT, g) * np.where(broken, np.nan, a.dtype.type(1))
     return [-share @ out.mT if wanted[0] else None, share]
 
 
@@ -125,7 +126,18 @@ def _signed_svd(a: np.ndarray) -> tuple[Array, Array, Array, Array]:
 
 
 def _cofactors(a: np.ndarray) -> Array:
-    """The derivative of the determinant. It goes through the singular values, so that `a` may be singular."""
+    """The derivative of the determinant. Elimination keeps small entries accurate, where singular values do not."""
+    with np.errstate(all="ignore"):
+        determinant = np.linalg.det(a)[..., None, None]
+        regular = abs(determinant) >= np.finfo(a.dtype).tiny
+        result = determinant * np.linalg.inv(np.where(regular, a, _eye(a))).mT
+    failed = ~(regular & np.isfinite(result)).all((-2, -1))
+    if failed.any():
+        result[failed] = _singular_cofactors(a[failed])
+    return result
+
+
+def _singular_cofactors(a: np.ndarray) -> Array:
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
     sign, u, s, vh = _signed_svd(np.where(finite, a, 0))
     others = np.where(_eye(a) == 1, 1, s[..., None, :]).prod(-1)
@@ -133,6 +145,8 @@ def _cofactors(a: np.ndarray) -> Array:
 
 
 def _cofactor_change(a: np.ndarray, direction: np.ndarray) -> Array:
+    if not a.size:
+        return a + direction
     sign, u, s, vh = _signed_svd(a)
     eye = _eye(a)
     all_but_one = np.where(eye == 1, 1, s[..., None, :])
@@ -154,7 +168,7 @@ def _cofactor_change_rule(wanted: Sequence[bool], g: Array, out: Array, a: Array
 
 
 det: Op = _matrix_op("det", np.linalg.det, lambda g, out, a: g[..., None, None] * cofactors(a))
-cofactors = _matrix_op("cofactors", _cofactors, lambda g, out, a: cofactor_change(a, g))
+cofactors: Op = _matrix_op("cofactors", _cofactors, lambda g, out, a: cofactor_change(a, g))
 cofactor_change: Op = Op(
     "cofactor_change",
     _cofactor_change,
@@ -162,11 +176,16 @@ cofactor_change: Op = Op(
     batch=batch_aligned,
     cases=[Case(Floats((3, 3), -0.4, 0.4), Floats((3, 3)), prepare=lambda a, b: [_dominant(a), b])],
 )
-slogdet = _matrix_op(
-    "slogdet",
-    lambda a: Bundle(np.linalg.slogdet(a)),
-    lambda g, out, a: None if g[1] is None else g[1][..., None, None] * inv(a).mT,
-)
+
+
+def _slogdet_rule(g: Bundle, out: Bundle, a: Array) -> Array:
+    if g[1] is None:
+        return None
+    singular = (out[0] == 0)[..., None, None]  # there is no derivative, but the rest of a stack still has one
+    return g[1][..., None, None] * np.where(singular, np.nan, inv(np.where(singular, _eye(a), a)).mT)
+
+
+slogdet = _matrix_op("slogdet", lambda a: Bundle(np.linalg.slogdet(a)), _slogdet_rule)
 
 
 def _on_diagonal(values: Array | None, like: Array) -> Array:
@@ -218,8 +237,8 @@ def _leading_columns(g: Array | None, count: int, mend: str) -> Array | None:
 
 def _svd_side(g: Array, u: Array, s: Array) -> Array:
     """What the gradient `g` at the left vectors `u` adds, before the product with the right vectors."""
-    turn = _over_gaps(u.mT @ g, s * s)
-    inside = u @ ((turn + turn.mT) * s[..., None, :])
+    turn, sums = _over_gaps(u.mT @ g, s), s[..., None, :] + s[..., :, None]  # squares of s could leave the range
+    inside = u @ ((turn + turn.mT) * (s[..., None, :] / np.where(sums == 0, 1, sums)))
     return inside if u.shape[-2] == u.shape[-1] else inside + (g - u @ (u.mT @ g)) / s[..., None, :]
 
 

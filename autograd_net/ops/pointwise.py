@@ -40,7 +40,8 @@ def libm(function: str) -> Formula:
 
 
 def cases_over(*domains: Interval, **params: Any) -> list[Case]:
-    shapes = [[(3,)], [()]] if len(domains) == 1 else [[(3,), (3,)], [(2, 1), (3,)], [(), (2,)], [(2, 2), ()]]
+    pairs = [[(3,), (3,)], [(2, 1), (3,)], [(), (2,)], [(2, 2), ()]]
+    shapes: list[Any] = [[(3,)], [()]] if len(domains) == 1 else pairs
     return [Case(*(Floats(s, *d) for s, d in zip(row, domains, strict=True)), **params) for row in shapes]
 
 

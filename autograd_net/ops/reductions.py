@@ -36,7 +36,7 @@ def _batch_reduction(op: Op, batched: Sequence[bool], x: Array, *, axes: Shape, 
 def _reduction(name: str, ufunc: np.ufunc, rule: Rule, combine: Formula, start: float) -> Op:
     return Op(
         name,
-        lambda x, *, axes, keepdims: ufunc.reduce(x, axes, None, None, keepdims),
+        lambda x, *, axes, keepdims: ufunc.reduce(x, axes, keepdims=keepdims),
         [rule],
         batch=_batch_reduction,
         native=lambda lowering, result, x, *, axes, keepdims: lowering.reduce(combine, start, result, x, axes),

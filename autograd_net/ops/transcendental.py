@@ -67,7 +67,7 @@ arctan2 = _ufunc(
 )
 
 # Ops of their own, because the derivative of the accurate form would cancel or overflow.
-one_minus_square = pointwise(
+one_minus_square: Op = pointwise(
     "one_minus_square",
     lambda x: (1 - x) * (1 + x),
     lambda g, out, x: g * (-2 * x),
@@ -112,7 +112,7 @@ sigmoid = Op(
     native=_sigmoid_native,
     cases=cases_over(ANY),
 )
-sigmoid_slope = Op(  # o (1 - o), without the cancellation as o nears 1
+sigmoid_slope: Op = Op(  # o (1 - o), without the cancellation as o nears 1
     "sigmoid_slope",
     _sigmoid_slope,
     [lambda g, out, x: g * (-out * np.tanh(0.5 * x))],
