@@ -7,8 +7,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.polynomial import polynomial
 
 from ..core.node import Array
+from ..core.op import detach
 from ..ops import transcendental
-from .dispatch import implements
+from .dispatch import implements, without_derivative
 from .operands import as_tensor, converted, floating, operand
 from .shaping import along
 
@@ -17,7 +18,7 @@ implements(np.i0)(lambda x: transcendental.bessel_i(floating(x), order=0))
 implements(np.angle)(lambda z, deg=False: np.arctan2(0, z) * (180 / np.pi if deg else 1))
 
 
-@implements(np.diff)
+@implements(np.diff, aliases=True)
 def diff(a: Array, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     if n < 0:
         raise ValueError(f"the order of a difference cannot be negative; got {n}")
@@ -50,11 +51,18 @@ def gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: int = 1) -> 
             raise ValueError(f"np.gradient needs at least {edge_order + 1} points along each axis")
         h = np.diff(spacing) if np.ndim(spacing) else spacing * np.ones(line.shape[-1] - 1)
         slope = np.diff(line) / h
-        bend = np.diff(slope) / (h[:-1] + h[1:])  # Newton's form of the parabola through three points
         first, last = slope[..., :1], slope[..., -1:]
         if edge_order == 2:
+            bend = np.diff(slope) / (h[:-1] + h[1:])  # Newton's form of the parabola through three points
             first, last = first - bend[..., :1] * h[0], last + bend[..., -1:] * h[-1]
-        whole = np.concatenate([first, slope[..., :-1] + bend * h[:-1], last], -1)
+        if not np.ndim(spacing):  # the middle point drops out, and so must its NaN or its rounding
+            middle = (line[..., 2:] - line[..., :-2]) / (2.0 * spacing)
+        else:
+            middle = (slope[..., :-1] * h[1:] + slope[..., 1:] * h[:-1]) / (h[:-1] + h[1:])
+            middle = np.where(
+                np.all(h == h[0]) & ~np.isfinite(middle), (line[..., 2:] - line[..., :-2]) / (2 * h[0]), middle
+            )
+        whole = np.concatenate([first, middle, last], -1)
         results.append(converted(np.moveaxis(whole, -1, k), f.dtype))
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -88,9 +96,13 @@ def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, 
     k = np.clip(np.searchsorted(xp, x, "right") - 1, 0, max(len(xp) - 2, 0))
     after = np.minimum(k + 1, len(xp) - 1)
     width = xp[after] - xp[k]
-    inside = np.where(
-        width == 0, fp[after], fp[k] + (x - xp[k]) * ((fp[after] - fp[k]) / np.where(width == 0, 1, width))
-    )
+    with np.errstate(invalid="ignore"):
+        slope = (fp[after] - fp[k]) / np.where(width == 0, 1, width)
+        inside = fp[k] + (x - xp[k]) * slope
+        # Beside a value that is not finite, NumPy tries the nodes themselves and then the line from the other end.
+        exact = [x == xp[after], (x == xp[k]) | ((fp[k] == fp[after]) & (x == x))]
+        rescued = np.select(exact, [fp[after], fp[k]], fp[after] + (x - xp[after]) * slope)
+    inside = np.where(width == 0, fp[after], np.where(inside == inside, inside, rescued))
     ends = [fp[0] if left is None else left, fp[-1] if right is None else right]
     return np.select([x < xp[0], x > xp[-1]], ends, inside)
 
@@ -105,7 +117,18 @@ def polyval(p: Array, x: Array) -> Array:
 
 @implements(polynomial.polyval2d, arrays=3)
 def polyval2d(x: Array, y: Array, c: Array) -> Array:
-    return polyval(np.stack([polyval(row[::-1], y) for row in c])[::-1], x)
+    return _nested_series(c.reshape(c.shape + (1,) * x.ndim), x, y)
+
+
+@implements(polynomial.polygrid2d, arrays=3)
+def polygrid2d(x: Array, y: Array, c: Array) -> Array:
+    return _nested_series(c.reshape(c.shape + (1,) * (x.ndim + y.ndim)), x.reshape(x.shape + (1,) * y.ndim), y)
+
+
+def _nested_series(c: Array, *points: Array) -> Array:
+    for x in points:
+        c = polyval(c[::-1], x)
+    return c
 
 
 @implements(np.vander)
@@ -149,7 +172,7 @@ def polyder(p: Array, m: int = 1) -> Array:
 
 @implements(np.polyint)
 def polyint(p: Array, m: int = 1, k: Any = None) -> Array:
-    for constant in np.broadcast_to(as_tensor(0.0 if k is None else k), m):
+    for constant in np.broadcast_to(as_tensor(0.0 if k is None else k).ravel()[:m], m):
         p = np.append(p / np.arange(len(p), 0, -1), constant)
     return p
 
@@ -174,14 +197,31 @@ def roots(p: Array) -> Array:
     p = floating(np.trim_zeros(p, "f"))
     if len(p) < 2:
         return p[:0]
-    return np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)]))
+    found = np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)]))
+    if p[-1] != 0:
+        return found
+    # NumPy splits off the roots at zero, which changes the order; here they stay in, because they have derivatives.
+    theirs = without_derivative(np.roots, (detach(p),), {}, "")
+    return np.sort(found)[np.argsort(np.argsort(theirs))]
 
 
 @implements(np.polyfit, arrays=2)
-def polyfit(x: Array, y: Array, deg: int, rcond: float | None = None, *, w: Any = None) -> Array:
+def polyfit(
+    x: Array, y: Array, deg: int, rcond: float | None = None, full: bool = False, w: Any = None, cov: Any = False
+) -> Any:
     design, y = vander(floating(x), deg + 1), floating(y)
     if w is not None:
         design, y = design * as_tensor(w)[:, None], (y.T * w).T
     scale = np.linalg.norm(design, axis=0)
-    cutoff = len(x) * np.finfo(design.dtype).eps if rcond is None else rcond
-    return (np.linalg.lstsq(design / scale, y, cutoff)[0].T / scale).T
+    design, cutoff = design / scale, len(x) * np.finfo(floating(x).dtype).eps if rcond is None else rcond
+    scaled, squares, rank, singular_values = np.linalg.lstsq(design, y, cutoff)
+    coefficients = (scaled.T / scale).T
+    if full:
+        return coefficients, squares, rank, singular_values, cutoff
+    if not cov:
+        return coefficients
+    if cov != "unscaled" and len(x) <= deg + 1:
+        raise ValueError("scaling the covariance needs more points than coefficients")
+    covariance = np.linalg.inv(design.T @ design) / np.outer(scale, scale)
+    noise = 1 if cov == "unscaled" else squares / (len(x) - deg - 1)
+    return coefficients, (covariance if y.ndim == 1 else covariance[..., None]) * noise

@@ -9,14 +9,21 @@ from .dispatch import implements
 from .operands import as_tensor, converted, floating, operand
 
 
-def _made_by_numpy(function: Any) -> None:
-    implements(function, arrays=0)(lambda *args, **kwargs: as_tensor(function(*args, **kwargs)))
+def _buffer(x: Array) -> Array:
+    """A new array. Without axes it must be a view, because `+=` treats any other such Tensor as a NumPy scalar."""
+    return x if x.ndim else x[...]
+
+
+def _made_by_numpy(function: Any, maker: Any = None) -> None:
+    @implements(function, arrays=0, aliases=True)
+    def made(*args: Any, **kwargs: Any) -> Array:
+        return _buffer(as_tensor((maker or function)(*args, **kwargs)).copy("K"))
 
 
 def _filled_like(function: Any, value: int) -> None:
-    @implements(function)
-    def filled(a: Array, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Array:
-        return as_tensor(np.full_like(a._outline, value, dtype, order, shape=shape))  # type: ignore[call-overload]
+    @implements(function, aliases=True)
+    def filled(a: Array, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None) -> Array:
+        return _buffer(as_tensor(np.full_like(a._outline, value, dtype, order, shape=shape)))
 
 
 for _function in (np.zeros, np.ones, np.eye, np.identity, np.tri, np.fromfunction):
@@ -24,15 +31,15 @@ for _function in (np.zeros, np.ones, np.eye, np.identity, np.tri, np.fromfunctio
 _filled_like(np.zeros_like, 0)
 _filled_like(np.empty_like, 0)
 _filled_like(np.ones_like, 1)
-implements(np.empty, arrays=0)(lambda *args, **kwargs: as_tensor(np.zeros(*args, **kwargs)))
+_made_by_numpy(np.empty, np.zeros)
 
 
-@implements(np.full, arrays=0)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
-    return np.broadcast_to(converted(as_tensor(fill_value), dtype), shape).copy(order)  # type: ignore[arg-type]
+@implements(np.full, arrays=0, aliases=True)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
+    return _buffer(np.broadcast_to(converted(as_tensor(fill_value), dtype), shape).copy(order))
 
 
-@implements(np.full_like)
+@implements(np.full_like, aliases=True)
 def full_like(a: Array, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Array:
     return full(a.shape if shape is None else shape, fill_value, dtype or a.dtype, "F" if order == "F" else "C")
 
@@ -42,7 +49,7 @@ def array(object: Array, dtype: Any = None, *, copy: bool | None = True, order: 
     result = converted(object, dtype)
     result = result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
     relaid = order in ("C", "F") and not np.asarray(result._outline).flags[order]  # type: ignore[index]
-    return result.copy(order) if copy or relaid else result
+    return _buffer(result.copy(order)) if copy or relaid else result
 
 
 @implements(np.asarray, np.asanyarray, aliases=True)
@@ -52,12 +59,12 @@ def asarray(a: Array, dtype: Any = None, order: str | None = None, *, copy: bool
 
 implements(np.ascontiguousarray, aliases=True)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
 implements(np.asfortranarray, aliases=True)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
-implements(np.copy)(lambda a, order="K": a.copy(order))
+implements(np.copy, aliases=True)(lambda a, order="K": _buffer(a.copy(order)))
 implements(np.astype, aliases=True)(lambda x, dtype, *, copy=True: x.astype(dtype, copy=copy))
 
 
 @implements(np.arange, arrays=0)
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
     count = max(0, int(np.ceil((stop - start) / step)))
     return converted(as_tensor(start + np.arange(count) * step), dtype)
@@ -97,9 +104,10 @@ def geomspace(
     return converted(np.moveaxis(points, 0, axis), dtype)
 
 
-@implements(np.meshgrid, arrays=0)
+@implements(np.meshgrid, arrays=0, aliases=True)
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> tuple[Array, ...]:
     lines = [as_tensor(x) for x in xi]
     outlines = np.meshgrid(*(np.zeros(x.size) for x in lines), sparse=True, indexing=indexing)
     grids = tuple(x.reshape(outline.shape) for x, outline in zip(lines, outlines, strict=True))
-    return grids if sparse else tuple(grid.copy() for grid in np.broadcast_arrays(*grids))
+    grids = grids if sparse else np.broadcast_arrays(*grids)
+    return tuple(grid.copy() for grid in grids) if copy else grids

@@ -1,5 +1,6 @@
 """From an intercepted NumPy call to the function that implements it, or to a refusal by name."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -64,6 +65,10 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     except TypeError as error:
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise
+        with contextlib.suppress(ValueError):  # before NumPy 2.4, its functions in C have no signature
+            positional, named = _respelled(function, entry.function, args, kwargs)
+            if len(positional) != len(args) or named.keys() != kwargs.keys():
+                return call_function(function, positional, named)
         known = inspect.signature(entry.function).parameters
         unknown = [name for name in options if name not in known]
         needed = {name: x for name, x in kwargs.items() if name not in unknown or not is_neutral(name, x)}
@@ -74,6 +79,21 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if kwargs.get("out") is not None:
         return stored(result, kwargs["out"])
     return result if entry.aliases else _untied(result)
+
+
+def _respelled(theirs: Any, ours: Any, args: Any, kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The same call, by position as far as we take positions, and without the options that are at NumPy's default."""
+    call = inspect.signature(theirs).bind(*args, **kwargs)
+    parameters, kinds = call.signature.parameters, [p.kind for p in inspect.signature(ours).parameters.values()]
+    count = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        count = len(call.args)
+    named = dict(list(zip(parameters, call.args, strict=False))[count:]) | call.kwargs
+
+    def at_default(name: str, x: Any) -> bool:
+        return name in parameters and type(x) is type(default := parameters[name].default) and x == default
+
+    return call.args[:count], {name: x for name, x in named.items() if not at_default(name, x)}
 
 
 def is_neutral(name: str, value: Any) -> bool:

@@ -29,8 +29,6 @@ implements(np.linalg.inv)(lambda a: linalg.inv(floating(a)))
 implements(np.linalg.det)(lambda a: linalg.det(floating(a)))
 implements(np.linalg.eig)(lambda a: _named_like(np.linalg.eig, linalg.eig(floating(a))))
 implements(np.linalg.eigvals)(lambda a: linalg.eig(floating(a))[0])
-implements(np.linalg.eigvalsh)(lambda a, UPLO="L": eigh(a, UPLO)[0])
-implements(np.linalg.svdvals)(lambda x: svd(x, compute_uv=False))
 
 
 @implements(np.linalg.slogdet)
@@ -66,6 +64,10 @@ def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian
     return _named_like(np.linalg.svd, parts) if compute_uv else parts[1]
 
 
+implements(np.linalg.eigvalsh)(lambda a, UPLO="L": eigh(a, UPLO)[0])
+implements(np.linalg.svdvals)(lambda x: svd(x, compute_uv=False))
+
+
 @implements(np.linalg.qr)
 def qr(a: Array, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
@@ -92,14 +94,15 @@ def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e
 
 @implements(np.linalg.lstsq, arrays=2)
 def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, ...]:
-    a, b = floating(a), floating(b)
+    dtype = np.result_type(floating(a), floating(b))
+    a, b = converted(a, np.float64), converted(b, np.float64)  # as NumPy does, so that the rank is the same
     epsilon = float(np.finfo(a.dtype).eps)
     cutoff = epsilon * max(a.shape) if rcond is None else epsilon if rcond < 0 else rcond
     x, s = pinv(a, cutoff) @ b, svd(a, compute_uv=False)
-    rank = converted((s > cutoff * s[0]).sum(), np.int32)
+    rank = converted((s > cutoff * s[:1]).sum(), np.int32)
     squares = np.square(b - a @ x).sum(0).reshape(-1)
     full = a.shape[0] > a.shape[1] and rank == a.shape[1]
-    return x, squares if full else squares[:0], rank, s
+    return converted(x, dtype), converted(squares if full else squares[:0], dtype), rank, converted(s, dtype)
 
 
 @implements(np.linalg.matrix_power)
@@ -133,6 +136,9 @@ def vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any 
         return length(x, axes=axes, keepdims=keepdims)
     if ord == 0:
         return converted(x != 0, x.dtype).sum(axes, keepdims=keepdims)
+    ord = float(ord)  # a NumPy scalar would widen float32
+    if ord > 0 and not x.size:
+        return x.sum(axes, keepdims=keepdims)
     if ord in (1, np.inf, -np.inf):
         return {1: np.sum, np.inf: np.max, -np.inf: np.min}[ord](abs(x), axes, keepdims=keepdims)  # type: ignore[operator]
     # Scaled, so that the powers neither overflow nor vanish.
@@ -169,7 +175,12 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
 
 @implements(np.linalg.cond)
 def cond(x: Array, p: Any = None) -> Array:
+    x = floating(x)
     if p in (None, 2, -2):
         s = svd(x, compute_uv=False)
-        return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
-    return matrix_norm(x, ord=p) * matrix_norm(linalg.inv(floating(x)), ord=p)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        return np.where(s[..., 0] == 0, np.inf, ratio)
+    singular = slogdet(detach(x)).sign == 0
+    inverse = linalg.inv(np.where(singular[..., None, None], np.eye(x.shape[-1], dtype=x.dtype), x))
+    return np.where(singular, np.inf, matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p))

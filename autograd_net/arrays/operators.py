@@ -124,41 +124,13 @@ class Operators(Handle):
     ravel, squeeze, swapaxes, repeat, take = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat, np.take))
     argsort, argpartition, searchsorted = map(_method, (np.argsort, np.argpartition, np.searchsorted))
     nonzero, round, put, choose = map(_method, (np.nonzero, np.round, np.put, np.choose))
-    conj = _unary(np.conjugate)
+    conj = conjugate = _method(np.real)  # of real numbers, NumPy's methods return the array itself
 
 
 # On an array of objects, NumPy applies a ufunc by calling the method of that name on each element.
-for _name in [
-    "sqrt",
-    "cbrt",
-    "exp",
-    "exp2",
-    "expm1",
-    "log",
-    "log2",
-    "log10",
-    "log1p",
-    "sin",
-    "cos",
-    "tan",
-    "arcsin",
-    "arccos",
-    "arctan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "arcsinh",
-    "arccosh",
-    "arctanh",
-    "arctan2",
-    "hypot",
-    "fabs",
-    "fmod",
-    "rint",
-    "conjugate",
-    "deg2rad",
-    "rad2deg",
-    "degrees",
-    "radians",
-]:
-    setattr(Operators, _name, _unary(getattr(np, _name)))
+for _ufunc in (
+    *(np.sqrt, np.cbrt, np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p, np.fabs, np.fmod, np.rint),
+    *(np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2, np.hypot),
+    *(np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh, np.deg2rad, np.rad2deg, np.degrees, np.radians),
+):
+    setattr(Operators, _ufunc.__name__, _unary(_ufunc))

@@ -12,6 +12,8 @@ from ..core.node import Array, blank
 from ..ops.products import convolve as full_convolution
 from .dispatch import implements
 from .operands import as_tensor, converted
+from .subscripts import read
+from .tensor import View
 from .ufuncs import matmul, vecdot
 
 
@@ -39,7 +41,7 @@ implements(np.vdot, arrays=2)(lambda a, b: a.ravel() @ b.ravel())
 implements(np.outer, np.linalg.outer, arrays=2)(lambda a, b: a.reshape(-1, 1) * b.ravel())
 implements(np.linalg.matmul, arrays=2)(lambda x1, x2: matmul(x1, x2))
 implements(np.linalg.vecdot, arrays=2)(vecdot)
-implements(np.linalg.trace)(lambda x, *, offset=0, dtype=None: trace(x, offset, -2, -1, dtype))
+implements(np.linalg.trace)(lambda x, *, offset=0, dtype=None: np.trace(x, offset, -2, -1, dtype))
 
 
 @implements(np.trace)
@@ -100,7 +102,7 @@ _Term = tuple[Array, list[Any]]  # an operand and the label of each of its axes
 
 
 @implements(np.einsum, arrays=0, aliases=True)
-def einsum(*operands: Any, optimize: Any = False, dtype: Any = None, order: str = "K") -> Array:
+def einsum(*operands: Any, optimize: Any = False, dtype: Any = None, order: str = "K", casting: str = "safe") -> Array:
     subscripts, operands = (operands[0], operands[1:]) if isinstance(operands[0], str) else _from_sublists(operands)
     arrays = [converted(as_tensor(x), dtype) for x in operands]
     np.einsum(subscripts, *(blank((1,) * x.ndim, float) for x in arrays))  # for NumPy's errors
@@ -112,14 +114,15 @@ def einsum(*operands: Any, optimize: Any = False, dtype: Any = None, order: str 
         output = _labels(wanted, len(wanted.replace("...", "")) + len(dots))
     else:
         output = dots + sorted(label for label, count in counts.items() if count == 1 and isinstance(label, str))
-    lengths = {
-        label: np.broadcast_shapes(*[(n,) for x, ls in terms for n, m in zip(x.shape, ls, strict=True) if m == label])[
-            0
-        ]
-        for label in counts
-    }
-    if len(terms) == 1 and len(output) == len(terms[0][1]):  # a transpose, which NumPy gives as a view
-        return terms[0][0].transpose([terms[0][1].index(label) for label in output])
+    sizes = [(label, n) for x, labels in terms for label, n in zip(labels, x.shape, strict=True)]
+    lengths = {label: np.broadcast_shapes(*[n for other, n in sizes if other == label])[0] for label in counts}
+    if len(terms) == 1 and len(output) == len(counts):  # with nothing to sum, NumPy gives a view that takes writes
+        x, labels = terms[0]
+        if len(labels) == len(output):
+            return x.transpose([labels.index(label) for label in output])
+        steps = np.indices([lengths[label] for label in output], sparse=True)
+        np.einsum(subscripts, blank(x.shape, bool))  # for NumPy's error, if a diagonal is not square
+        return View(x, lambda whole: read(whole, tuple(steps[output.index(label)] for label in labels)))
     terms = [_diagonals(_stretched(term, lengths)) for term in terms]
 
     def needed(*without: int) -> set[Any]:

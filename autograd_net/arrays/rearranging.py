@@ -45,7 +45,11 @@ def _read_only_view_as(function: Any) -> Any:
 diagonal = _read_only_view_as(np.diagonal)
 _read_only_view_as(np.linalg.diagonal)
 _read_only_view_as(sliding_window_view)
-implements(np.resize)(lambda a, new_shape: _at(a, np.resize(_positions(a), new_shape)))
+implements(np.resize)(
+    lambda a, new_shape: _at(a, np.resize(_positions(a), new_shape)) if a.size else np.zeros_like(a, shape=new_shape)
+)
+implements(np.fft.fftshift)(lambda x, axes=None: _at(x, np.fft.fftshift(_positions(x), axes)))
+implements(np.fft.ifftshift)(lambda x, axes=None: _at(x, np.fft.ifftshift(_positions(x), axes)))
 
 
 def _along_one_axis(a: Array, axis: int | None) -> tuple[Array, int]:
@@ -100,15 +104,19 @@ def diag(v: Array, k: int = 0) -> Array:
 
 
 implements(np.diagflat)(lambda v, k=0: diag(v.ravel(), k))
-implements(np.tril)(lambda m, k=0: np.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0)))
-implements(np.triu)(lambda m, k=0: np.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m))
+implements(np.tril)(lambda m, k=0: np.where(np.tril(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0)))
+implements(np.triu)(lambda m, k=0: np.where(np.triu(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0)))
 
 
 @implements(np.trim_zeros, aliases=True)
-def trim_zeros(filt: Array, trim: str = "fb") -> Array:
-    kept = np.trim_zeros(np.asarray(filt != 0) * np.arange(1, len(filt) + 1), trim)  # type: ignore[arg-type]
-    start = np.argmax(np.asarray(filt != 0)) if "f" in trim.lower() else 0
-    return filt[start : start + len(kept)]
+def trim_zeros(filt: Array, trim: str = "fb", axis: Any = None) -> Array:
+    nonzero = np.asarray(filt != 0)
+    for k in normalize_axis_tuple(range(filt.ndim) if axis is None else axis, filt.ndim):
+        used = nonzero.any(tuple(j for j in range(filt.ndim) if j != k))
+        count = len(np.trim_zeros(used, trim))  # type: ignore[arg-type]
+        start = int(used.argmax()) if count and "f" in trim.lower() else 0
+        filt = filt[along(k, slice(start, start + count))]
+    return filt
 
 
 _STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
@@ -135,15 +143,28 @@ def pad(
         n = array.shape[axis]
         if mode in ("edge", "wrap") or (mode in ("reflect", "symmetric") and reflect_type == "even"):
             array = take(array, np.pad(np.arange(n), widths, mode), axis=axis)
-        elif mode in ("reflect", "symmetric"):  # each new element is a whole multiple of a few old ones
-            mixing = np.pad(np.eye(n, dtype=array.dtype), (widths, (0, 0)), mode, reflect_type="odd")
-            array = np.moveaxis(np.tensordot(mixing, array, (1, axis)), 0, axis)
+        elif mode in ("reflect", "symmetric"):
+            array = np.moveaxis(_mirrored_oddly(np.moveaxis(array, axis, -1), widths, mode), -1, axis)
         else:
             line = np.moveaxis(array, axis, 0)
             before = _margin(line, widths[0], mode, settings[axis, 0], lengths[axis, 0])
             after = _margin(line[::-1], widths[1], mode, settings[axis, 1], lengths[axis, 1])[::-1]
             array = np.concatenate([np.moveaxis(before, 0, axis), array, np.moveaxis(after, 0, axis)], axis)
     return array.copy()
+
+
+def _mirrored_oddly(line: Array, widths: Any, mode: Any) -> Array:
+    """The last axis padded by reflection through its ends: each new element is ± an old one, plus so many ends."""
+    n = line.shape[-1]
+    laps, place = np.divmod(np.arange(-widths[0], n + widths[1]), max(2 * (n - (mode == "reflect")), 1))
+    flipped = place >= n
+    result = line[..., np.pad(np.arange(n), widths, mode)]
+    if n == 1:
+        return result
+    result = np.where(flipped, -result, result)
+    for end, count in [(line[..., :1], -2 * laps), (line[..., -1:], 2 * (laps + flipped))]:
+        result = result + np.where(count == 0, 0, end) * count.astype(line.dtype)  # an unused end may be NaN
+    return result
 
 
 def _margin(line: Array, width: int, mode: Any, setting: Array, stat_length: int | None) -> Array:

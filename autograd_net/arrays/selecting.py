@@ -39,14 +39,18 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
 
 @implements(np.choose)
 def choose(a: Array, choices: Any, *, mode: str = "raise") -> Array:
+    choices = list(map(operand, choices))
+    dtype = np.result_type(*choices)  # while Python's numbers are still weak
     a, *options = np.broadcast_arrays(a, *choices)
     if mode == "raise" and np.any(a < 0):
         raise ValueError("np.choose got a negative choice")
-    return take_along_axis(np.stack(options), _in_range(a, len(options), mode)[None], 0)[0]
+    return take_along_axis(np.stack(options, dtype=dtype), _in_range(a, len(options), mode)[None], 0)[0]
 
 
 @implements(np.piecewise)
 def piecewise_function(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
+    if not x.ndim:
+        return piecewise_function(x[None], as_tensor(condlist).reshape(-1, 1), funclist, *args, **kw)[0]
     conditions = as_tensor(condlist)
     conditions = list(converted(conditions if conditions.ndim > x.ndim else conditions[None], bool))
     if len(funclist) == len(conditions) + 1:
@@ -61,10 +65,13 @@ def piecewise_function(x: Array, condlist: Any, funclist: Any, *args: Any, **kw:
 
 
 @implements(np.clip)
-def clip(a: Array, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Array:
+def clip(
+    a: Array, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None, dtype: Any = None
+) -> Array:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    a = converted(a, dtype)
     a = a if low is None else np.maximum(a, low)
-    return a if high is None else np.minimum(a, high)
+    return converted(a if high is None else np.minimum(a, high), dtype)
 
 
 @implements(np.nan_to_num, aliases=True)
@@ -166,9 +173,17 @@ def partition(a: Array, kth: Any, axis: int | None = -1, kind: Any = "introselec
 
 @implements(np.unique)
 def unique(
-    ar: Array, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False, axis: Any = None
+    ar: Array,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Any = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,  # False only permits another order
 ) -> Any:
-    values, first, inverse, counts = without_derivative(np.unique, (detach(ar), True, True, True, axis), {}, "")
+    arguments = (detach(ar), True, True, True, axis)
+    values, first, inverse, counts = without_derivative(np.unique, arguments, {"equal_nan": equal_nan}, "")
     if ar.dtype.kind == "f":
         rows = ar.ravel() if axis is None else np.moveaxis(ar, axis, 0)
         change = where(np.isfinite(rows), rows - detach(rows), 0)
@@ -178,7 +193,32 @@ def unique(
     return (values, *extras) if extras else values
 
 
-implements(np.unique_values)(lambda x: unique(x))
+def _unique_as(function: Any, *extras: bool) -> None:
+    implements(function)(lambda x: type(function(np.ones(1)))(*unique(x, *extras, equal_nan=False)))
+
+
+_unique_as(np.unique_all, True, True, True)
+_unique_as(np.unique_inverse, False, True, False)
+_unique_as(np.unique_counts, False, False, True)
+implements(np.unique_values)(lambda x: unique(x, equal_nan=False))
+implements(np.union1d, arrays=2)(lambda ar1, ar2: unique(np.append(ar1, ar2)))
+
+
+@implements(np.setdiff1d, arrays=2)
+def setdiff1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Array:
+    values = ar1.ravel() if assume_unique else unique(ar1)
+    return values[~np.isin(values, ar2)]
+
+
+@implements(np.intersect1d, arrays=2)
+def intersect1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Array:
+    values = np.union1d(ar1, ar2)
+    return values[np.isin(values, ar1) & np.isin(values, ar2)]
+
+
+@implements(np.setxor1d, arrays=2)
+def setxor1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Array:
+    return np.sort(np.append(setdiff1d(ar1, ar2), setdiff1d(ar2, ar1)))
 
 
 def _in_place(function: Any) -> Any:

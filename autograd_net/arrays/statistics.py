@@ -1,5 +1,6 @@
 """Means, spreads, quantiles and correlations, with their forms that skip NaN."""
 
+import functools
 import math
 from typing import Any
 
@@ -21,12 +22,18 @@ def _count(a: Array, axis: Any, keepdims: bool, where: Any) -> Array:
     return converted(np.broadcast_to(where, a.shape).sum(axis, keepdims=keepdims), a.dtype)
 
 
-def mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
-    a = floating(converted(a, dtype))
-    return converted(a.sum(axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where), dtype)
+def _mean(function: Any, skip_nan: bool) -> None:
+    @implements(function)
+    def mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+        if dtype is None and a.dtype == np.float16:  # the sum would overflow long before the mean
+            return converted(mean(a, axis, np.float32, keepdims=keepdims, where=where), a.dtype)
+        where = (a == a) & where if skip_nan else where
+        a = floating(converted(a, dtype))
+        return converted(a.sum(axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where), dtype)
 
 
-def _spread(root: bool) -> Any:
+def _spread(function: Any, root: bool, skip_nan: bool) -> None:
+    @implements(function)
     def spread(
         a: Array,
         axis: Any = None,
@@ -38,31 +45,23 @@ def _spread(root: bool) -> Any:
         mean: Any = None,
         correction: float | None = None,
     ) -> Array:
+        where = (a == a) & where if skip_nan else where
         a = floating(converted(a, dtype))
         deviation = a - (np.mean(a, axis, keepdims=True, where=where) if mean is None else mean)
         deviation = deviation if where is True else np.where(where, deviation, 0)
         freedom = np.maximum(_count(a, axis, keepdims, where) - (ddof if correction is None else correction), 0)
+        freedom = np.where(freedom > 0, freedom, np.nan) if skip_nan else freedom
         if root:
             return length(deviation, axes=axes_of(a, axis), keepdims=keepdims) / converted(np.sqrt(freedom), a.dtype)
         return np.square(deviation).sum(axis, keepdims=keepdims) / converted(freedom, a.dtype)
 
-    return spread
 
-
-def _skipping_nan(statistic: Any) -> Any:
-    def skipping(a: Array, *args: Any, where: Any = True, **kwargs: Any) -> Array:
-        return statistic(a, *args, where=(a == a) & where, **kwargs)
-
-    return skipping
-
-
-for _plain, _nan, _statistic in [
-    (np.mean, np.nanmean, mean),
-    (np.var, np.nanvar, _spread(False)),
-    (np.std, np.nanstd, _spread(True)),
-]:
-    implements(_plain)(_statistic)
-    implements(_nan)(_skipping_nan(_statistic))
+_mean(np.mean, False)
+_mean(np.nanmean, True)
+_spread(np.var, False, False)
+_spread(np.nanvar, False, True)
+_spread(np.std, True, False)
+_spread(np.nanstd, True, True)
 
 
 @implements(np.average)
@@ -106,7 +105,8 @@ def _quantile(a: Array, q: Any, axis: Any, method: str, keepdims: bool, skip_nan
     if not np.all((q >= 0) & (q <= 1)):
         raise ValueError("quantiles must lie in [0, 1], and percentiles in [0, 100]")
     kept = tuple(n for k, n in enumerate(a.shape) if k not in axes)
-    ordered = np.sort(np.moveaxis(a, axes, range(len(axes))).reshape((-1, *kept)), 0)  # NaN goes last
+    rows = np.moveaxis(a, axes, range(len(axes))).reshape((_count(a, axes, False, True), *kept))
+    ordered = np.sort(rows, 0) if len(rows) else np.full_like(a, np.nan, shape=(1, *kept))  # NaN goes last
     n = (ordered == ordered).sum(0, keepdims=True) if skip_nan else np.full((1,) * ordered.ndim, len(ordered))
     fraction = q.reshape((-1,) + (1,) * len(kept))
     if method in _PLOTTING:
@@ -121,7 +121,10 @@ def _quantile(a: Array, q: Any, axis: Any, method: str, keepdims: bool, skip_nan
     below = np.floor(place).astype(np.intp)
     low, high = (np.take_along_axis(ordered, np.minimum(k, last), 0) for k in (below, below + 1))
     share = converted(place - below, a.dtype)
-    result = np.where((share == 0) & np.isinf(high), low, low + share * (high - low))
+    with np.errstate(invalid="ignore", over="ignore"):
+        gap = high - low  # exact between equals, but of no use beside an infinity or where it overflows
+        weighted = (1 - share) * low + share * np.where(share == 0, 0, high)
+        result = np.where(np.isfinite(gap), low + share * gap, np.where((share == 0) & np.isinf(low), low, weighted))
     result = result if skip_nan else np.where(ordered[-1] != ordered[-1], ordered[-1], result)
     return result.reshape(q.shape + (tuple(1 if k in axes else m for k, m in enumerate(a.shape)) if keepdims else kept))
 
@@ -174,7 +177,8 @@ def cov(
     weights = reliability if fweights is None else reliability * converted(as_tensor(fweights), data.dtype)
     total = weights.sum()
     centred = data - (data @ weights / total)[:, None]
-    return ((centred * weights) @ centred.T / (total - ddof * (weights @ reliability) / total)).squeeze()
+    freedom = np.maximum(total - ddof * (weights @ reliability) / total, 0)
+    return ((centred * weights) @ centred.T / freedom).squeeze()
 
 
 @implements(np.corrcoef, arrays=2)
@@ -193,18 +197,50 @@ def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
     return counts if weights is None else written(np.zeros_like(counts, float), x, weights, add=True)
 
 
+@implements(np.histogram_bin_edges)
+def histogram_bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
+    if np.ndim(bins):
+        return as_tensor(bins)
+    if isinstance(bins, str):
+        bins = len(without_derivative(np.histogram_bin_edges, (detach(a), bins, range), {}, "")) - 1
+    low, high = range if range is not None else (a.min(), a.max()) if a.size else (0, 1)
+    if bins < 1 or not (np.isfinite(low) & np.isfinite(high) & (low <= high)):
+        raise ValueError("a histogram needs at least one bin, and a finite range that does not decrease")
+    widening = 0.5 * (low == high)
+    return np.linspace(as_tensor(low - widening), high + widening, bins + 1, dtype=floating(a).dtype)
+
+
+def _binned(columns: Any, edges: Any, density: Any, weights: Any) -> Array:
+    inside, slots = True, []
+    for x, line in zip(columns, edges, strict=True):
+        inside = inside & (x >= line[0]) & (x <= line[-1])
+        slots.append(np.clip(np.searchsorted(line, x, "right") - 1, 0, len(line) - 2))
+    amounts = np.where(inside, 1 if weights is None else as_tensor(weights).ravel(), 0)
+    totals = written(np.zeros_like(amounts, shape=[len(line) - 1 for line in edges]), tuple(slots), amounts, add=True)
+    if not density:
+        return totals
+    volumes = functools.reduce(np.multiply.outer, [converted(np.diff(line), float) for line in edges])
+    return totals / volumes / totals.sum()
+
+
 @implements(np.histogram)
 def histogram(a: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
-    if np.ndim(bins):
-        edges = as_tensor(bins)
-    else:
-        count = len(np.histogram_bin_edges(detach(a), bins, range)) - 1
-        low, high = range or (a.min(), a.max())
-        widening = 0.5 * (low == high)
-        edges = np.linspace(as_tensor(low - widening), high + widening, count + 1, dtype=floating(a).dtype)
-    a = a.ravel()
-    inside = (a >= edges[0]) & (a <= edges[-1])
-    slot = np.clip(np.searchsorted(edges, a, "right") - 1, 0, len(edges) - 2)
-    amounts = np.where(inside, 1 if weights is None else as_tensor(weights).ravel(), 0)
-    totals = written(np.zeros_like(amounts, shape=len(edges) - 1), slot, amounts, add=True)
-    return (totals / converted(np.diff(edges), float) / totals.sum() if density else totals), edges
+    edges = histogram_bin_edges(a, bins, range)
+    return _binned([a.ravel()], [edges], density, weights), edges
+
+
+@implements(np.histogramdd, arrays=0)
+def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    data = as_tensor(sample)  # an array has a column for each coordinate, and a list an entry
+    columns = list(np.atleast_2d(data.T if hasattr(sample, "shape") else data))
+    bins = bins if np.iterable(bins) else [bins] * len(columns)
+    ranges = [None] * len(columns) if range is None else range
+    edges = [histogram_bin_edges(*each) for each in zip(columns, bins, ranges, strict=True)]
+    return converted(_binned(columns, edges, density, weights), float), edges
+
+
+@implements(np.histogram2d, arrays=2)
+def histogram2d(x: Array, y: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    for_each_axis = np.iterable(bins) and len(list(bins)) == 2
+    totals, edges = histogramdd([x, y], bins if for_each_axis else [bins] * 2, range, density, weights)
+    return totals, *edges

@@ -66,7 +66,8 @@ def _advanced(items: tuple[Any, ...], shape: Shape) -> _Advanced:
         raise IndexError(f"too many indices for a tensor of shape {shape}")
     key: list[Any] = []
     indices: list[Array] = []
-    axes, places = [], []
+    axes: list[int] = []
+    places = []
     for place, item in enumerate(items):
         if item is ...:
             key += [_ALL] * spare

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core.drafts import Draft
-from ..core.errors import TrackingError
+from ..core.errors import TrackingError, UnsupportedError
 from ..core.graph import concrete
 from ..core.modes import LEAF, LIVE, current_mode
 from ..core.node import Array, Handle, Node, Shape, dtype_of, shape_of, value_of
@@ -37,7 +37,7 @@ class Tensor(Operators):
         self.node = as_tensor(data).node
 
     @staticmethod
-    def wrap(node: Node) -> Tensor:
+    def wrap(node: Node) -> Tensor:  # type: ignore[override]
         tensor = object.__new__(Tensor)
         tensor.node = node
         return tensor
@@ -226,7 +226,7 @@ class Tensor(Operators):
             viewing = all(not hasattr(item, "dtype") or (not item.shape and item.dtype != bool) for item in items)
             part = read(self, items)
             return View(self, lambda x: read(x, items), node=part.node) if viewing and part.shape else part
-        if type(index) is not slice and len(items) == self.ndim and all([type(item) is int for item in items]):
+        if type(index) is not slice and len(items) == self.ndim and all(type(item) is int for item in items):
             return self._element(items)
         return View(self, lambda x: get_slice(x, key=items), key=items)
 
@@ -262,12 +262,12 @@ class Tensor(Operators):
             if copy is False:
                 raise ValueError("this reshape needs a copy")
             return shapes.reshape(self, shape=target)
-        return (
-            View(self, lambda x: shapes.reshape(x, shape=target)) if self.shape else shapes.reshape(self, shape=target)
-        )
+        if not self.shape and not isinstance(self, View):  # like NumPy's scalars, these have no views
+            return shapes.reshape(self, shape=target)
+        return View(self, lambda x: shapes.reshape(x, shape=target))
 
     def transpose(self, *axes: Any) -> Tensor:
-        given = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
+        given = axes[0] if len(axes) == 1 and not isinstance(axes[0], (int, np.integer)) else axes
         order = normalize_axis_tuple(given, self.ndim) if given is not None and len(given) else range(self.ndim)[::-1]
         return View(self, lambda x: shapes.transpose(x, axes=tuple(order))) if self.shape else self
 
@@ -289,9 +289,15 @@ class Tensor(Operators):
 
     @property
     def flat(self) -> Tensor:
-        return View(self, lambda x: shapes.reshape(x, shape=(x.size,)))
+        return Flat(self, lambda x: shapes.reshape(x, shape=(x.size,)))
 
-    def view(self) -> Tensor:
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self.flat[:] = values
+
+    def view(self, dtype: Any = None) -> Tensor:
+        if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != self.dtype:
+            raise UnsupportedError(".view() as another dtype is not supported; convert with .astype()")
         return self[...]
 
     def flatten(self, order: str = "C") -> Tensor:
@@ -302,15 +308,20 @@ class Tensor(Operators):
             return shapes.contiguous(self, order=order)
         return Tensor.wrap(self.node)
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
+    def astype(
+        self, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    ) -> Tensor:
+        if casting != "unsafe" and not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(f"{self.dtype} cannot be cast to {np.dtype(dtype)} under the rule {casting!r}")
         result = converted(self, np.dtype(dtype))
-        return result.copy("K") if copy else result
+        relaid = order in ("C", "F") and not np.asarray(result._outline).flags[order]
+        return result.copy(order) if copy or relaid else result
 
-    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Tensor:
-        return call_function(np.clip, (self, min, max), {"out": out})
+    def clip(self, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Tensor:
+        return call_function(np.clip, (self, min, max), {"out": out, **options})
 
-    def compress(self, condition: Any, axis: int | None = None) -> Tensor:
-        return call_function(np.compress, (condition, self, axis), {})
+    def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Tensor:
+        return call_function(np.compress, (condition, self, axis), {"out": out})
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -340,7 +351,7 @@ class View(Tensor):
         node: Node | None = None,
         writable: bool = True,
     ) -> None:
-        nested = type(parent) is View
+        nested = isinstance(parent, View)
         self._parent, self._select, self._key = parent, select, key
         self._owner: Tensor = parent._owner if nested else parent  # type: ignore[attr-defined]
         self._writable: bool = writable and (not nested or parent._writable)  # type: ignore[attr-defined]
@@ -389,3 +400,17 @@ class View(Tensor):
             self._owner[...] = np.reshape(operand(values), ())
         elif not (type(values) is View and values.is_slice(self, index)):
             self._owner[unraveled(read(self._positions(), index), self._owner.shape)] = values
+
+
+class Flat(View):
+    """`x.flat`. Its slices are copies, and it repeats or cuts the values written to it instead of broadcasting them."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return super().__getitem__(index).copy()
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        if shape_of(values := operand(values)):
+            values = np.resize(values, read(self._positions(), index).shape)
+        super().__setitem__(index, values)

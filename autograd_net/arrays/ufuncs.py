@@ -31,8 +31,9 @@ def matmul(a: Array, b: Array) -> Array:
     return matmul_op(a, b[:, None])[..., 0] if ranks[1] == 1 and ranks[0] > 2 else matmul_op(a, b)
 
 
-def vecdot(a: Array, b: Array, axis: int = -1) -> Array:
-    return matmul(np.moveaxis(a, axis, -1)[..., None, :], np.moveaxis(b, axis, -1)[..., None])[..., 0, 0]
+def vecdot(a: Array, b: Array, axis: int = -1, keepdims: bool = False) -> Array:
+    result = matmul(np.moveaxis(a, axis, -1)[..., None, :], np.moveaxis(b, axis, -1)[..., None])[..., 0, 0]
+    return np.expand_dims(result, axis) if keepdims else result
 
 
 def _frexp(x: Array) -> tuple[Array, Array]:
@@ -54,7 +55,7 @@ UFUNCS: dict[Any, Callable[..., Any]] = {
     np.reciprocal: lambda x: converted(1 / x, x.dtype),
     np.float_power: lambda x, y: arithmetic.power(converted(x, np.float64), converted(y, np.float64)),
     np.divmod: lambda x, y: (np.floor_divide(x, y), np.remainder(x, y)),
-    np.modf: lambda x: (np.fmod(x, 1), np.trunc(x)),
+    np.modf: lambda x: (np.fmod(where(np.isinf(x), 0, floating(x)), 1), np.trunc(floating(x))),
     np.frexp: _frexp,
     **dict.fromkeys((np.deg2rad, np.radians), lambda x: x * (math.pi / 180)),
     **dict.fromkeys((np.rad2deg, np.degrees), lambda x: x * (180 / math.pi)),
@@ -68,7 +69,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: di
     options = {name: x for name, x in kwargs.items() if name != "out" and not is_neutral(name, x)}
     handler, keywords = _METHODS[method]
     if ufunc is np.vecdot:
-        keywords = keywords | {"axis"}
+        keywords = keywords | {"axis", "keepdims"}
     name = name_of(ufunc) + ("" if method == "__call__" else f".{method}")
     if function is None or options.keys() - keywords:
         detail = f" with the keyword {min(options.keys() - keywords)}=" if function else ""
