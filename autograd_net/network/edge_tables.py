@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .units import Name, checked_name, listed
+from .units import Name, checked_name, checked_names, listed
 
 Parents = dict[Name, dict[Name, Any]]  # for each unit in order of appearance, its parents and any given weights
 
@@ -35,7 +35,11 @@ def _rows(edges: Any, source: Any, target: Any, weight: Any) -> Iterator[Sequenc
     if hasattr(edges, "is_directed"):
         if not edges.is_directed():
             raise ValueError("the graph must be directed; use a networkx.DiGraph")
+        if weight is not None and all(value is None for *_, value in edges.edges(data=weight)):
+            raise ValueError(f"no edge of the graph has the attribute {weight!r}; correct weight=, or leave it out")
         return iter(edges.edges(data=weight or "weight"))
+    if isinstance(edges, Mapping):
+        return ((*edge, value) if isinstance(edge, tuple) else edge for edge, value in edges.items())
     return iter(edges.tolist() if isinstance(edges, np.ndarray) else edges)
 
 
@@ -108,7 +112,7 @@ def chosen_inputs(parents: Parents, inputs: Iterable[Name] | None, constants: bo
     sources = [name for name, own in parents.items() if not own]
     if inputs is None:
         return sources
-    names = [checked_name(name) for name in ([inputs] if isinstance(inputs, str) else inputs)]
+    names = checked_names(inputs)
     refuse_lookalikes([*parents, *names])
     if fed := [name for name in names if parents.get(name)]:
         raise ValueError(f"the inputs {listed(fed)} have parents; are the edges the wrong way round?")

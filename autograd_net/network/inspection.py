@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays.operands import as_tensor
+from ..arrays.operands import as_tensor, operand
 from ..core.derivative import Pullback
 from ..core.node import Array, blank, value_of
 from .layout import Layout
@@ -67,10 +67,12 @@ def _probed_rows(layout: Layout, x: np.ndarray, rows: slice, cotangent: Any) -> 
 def unit_states(
     layout: Layout, x: np.ndarray, examples: tuple[int, ...], target: Any, loss: Any
 ) -> dict[Name, UnitState]:
-    cotangent = None
+    at_result = None
     if target is not None:
         result = np.asarray(value_of(layout.run(x, tracked=False)))
-        wanted = np.asarray(target)
+        wanted = np.asarray(value_of(operand(target)))
+        if wanted.shape[: len(examples)] != examples and not len(x) == wanted.size == 1:
+            raise ValueError(f"the target has shape {wanted.shape}, but needs a row for each of {len(x)} examples")
         wanted = wanted.reshape((len(x), *wanted.shape[len(examples) :]))
         if loss is not None:
             at_result = Pullback(lambda o: [loss(o, wanted)], [result], closed=True)([np.float64(1)])[0]
@@ -79,16 +81,15 @@ def unit_states(
         else:
             raise ValueError(f"the target has shape {np.shape(target)}, but there are {result.shape[1]} outputs")
 
-        def cotangent(outputs: np.ndarray, rows: slice) -> Array:
-            return at_result[rows]
-
-    probe = probed(layout, x, cotangent)
+    probe = probed(layout, x, None if at_result is None else lambda outputs, rows: at_result[rows])
 
     def part(matrix: np.ndarray, span: slice) -> Any:
         values = matrix[:, span].reshape(examples + (span.stop - span.start,) * (span.stop - span.start > 1))
         return values if values.ndim else values.item()
 
     return {
-        name: UnitState(part(probe.net, span), part(probe.output, span), cotangent and part(probe.at_net, span))
+        name: UnitState(
+            part(probe.net, span), part(probe.output, span), None if target is None else part(probe.at_net, span)
+        )
         for name, span in layout.numbers.items()
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,15 +13,37 @@ import numpy as np
 from ..arrays.operands import as_tensor, converted, operand
 from ..arrays.parameter import Parameter
 from ..arrays.tensor import Tensor
+from ..core.errors import UnsupportedError
 from ..core.extras import optional
 from ..core.node import Array, Handle, value_of
 from . import edge_tables
 from .activations import Activation, function_of, label_of
 from .inspection import UnitState, unit_states
 from .structure import Structure, in_order
-from .units import Initializer, Name, listed
+from .units import Initializer, Name, checked_names, listed
 
 _SCALARS_AT_ONCE = 2**21  # in `predict`, so that its memory does not grow with the data
+
+
+def mend_for_inputs(X: Any) -> str:
+    if hasattr(X, "toarray"):
+        return "make it dense with .toarray()"
+    if isinstance(X, Mapping):
+        return "to go by name, pass a pandas DataFrame or Series"
+    return "select the numeric columns, and fill what is missing"
+
+
+def is_series(x: Any) -> bool:
+    return hasattr(x, "iloc") and not hasattr(x, "columns")
+
+
+def arranged(table: Any, choose: Callable[[list[Any]], list[Any]]) -> Any:
+    """The columns of a table, or the entries of a Series, that `choose` picks from their labels."""
+    if not hasattr(table, "columns") and not is_series(table):
+        return table
+    given = list(table.index if is_series(table) else table.columns)
+    wanted = choose(given)
+    return table if wanted == given else table.loc[wanted] if is_series(table) else table[wanted]
 
 
 class Network(Structure):
@@ -44,7 +66,7 @@ class Network(Structure):
         dtype: Any = np.float64,
         init: Initializer = "fan_in",
     ) -> Self:
-        """Fully connected layers, named "input", "hidden1", "hidden2", ... and "output". `dropout` is for the hidden."""
+        """Fully connected layers: "input", "hidden1", "hidden2", ... and "output". `dropout` is for the hidden."""
         if len(sizes) < 2:
             raise ValueError(f"sizes must give at least the input's and the output's, but is {list(sizes)}")
         net = cls(seed=seed, dtype=dtype, init=init)
@@ -121,7 +143,7 @@ class Network(Structure):
         order = in_order(parents)
         with_children = set().union(*parents.values())
         childless = [name for name in parents if parents[name] and name not in with_children]
-        outputs = childless if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
+        outputs = childless if outputs is None else checked_names(outputs)
         for option, given in (("activation", activation), ("size", size)):
             if isinstance(given, Mapping) and (unknown := [name for name in given if name not in parents]):
                 raise ValueError(f"{option}= names {listed(unknown)}, which are in no edge")
@@ -150,40 +172,69 @@ class Network(Structure):
         """The trainable leaves. Editing the graph replaces them."""
         return list(self._laid_out().parameters)
 
-    def _columns_of(self, X: Any) -> Any:
-        """A table's columns in the order of the inputs. Anything else is left as it is."""
-        labels = X.columns if hasattr(X, "columns") else X.index if hasattr(X, "iloc") else None
-        by_name = len(self._laid_out().input_numbers) == len(self.inputs) if labels is not None else False
-        wanted = self.inputs if by_name else self._feature_names
-        if labels is None or wanted is None:
-            return X
-        given, known = list(labels), set(labels)
+    def _input_names(self) -> list[Any] | None:
+        """The name of each input column, if they have names."""
+        inputs = self.inputs
+        return inputs if len(self._laid_out().input_numbers) == len(inputs) else self._feature_names
+
+    def _arranged(self, given: list[Any]) -> list[Any]:
+        """Of a table's column labels, those that feed the inputs, in their order."""
+        wanted, known = self._input_names(), set(given)
+        unlabelled = given == list(range(len(given)))
+        if wanted is None:  # scalar inputs take the columns of their names, and layers the others in turn
+            owners = self._column_owners()
+            named = {name for name in self.inputs if name in known and self._units[name].size == 1}
+            if unlabelled or not len(owners) == len(given) == len(known):
+                return given
+            others = (label for label in given if label not in named)
+            return [owner if owner in named else next(others) for owner in owners]
         if missing := [name for name in wanted if name not in known]:
-            if given == list(range(len(given))) or (len(wanted) == 1 and not hasattr(X, "columns")):  # unlabelled
-                return X
+            if unlabelled or (wanted == ["input"] and len(given) == 1):  # `layered` chose that name, not the user
+                return given
             edge_tables.refuse_lookalikes([*given, *wanted])
             raise ValueError(
                 f"the table lacks {len(missing)} of the network's {len(wanted)} inputs: {listed(missing)}. Add them, "
                 "drop them with net.prune(inputs=table.columns), or pass table.to_numpy() to go by position"
             )
-        if len(known) < len(given) and (twice := [name for name in wanted if given.count(name) > 1]):
-            raise ValueError(f"the table has more than one column named {listed(twice)}")
-        return X[wanted] if hasattr(X, "columns") else X.loc[wanted]
+        if given != wanted and len(known) < len(given) and (twice := [n for n in wanted if given.count(n) > 1]):
+            raise ValueError(f"the table has more than one column named {listed(twice)}; keep one of each")
+        return wanted
+
+    def _columns_of(self, X: Any) -> Any:
+        """A table's columns, or a Series' entries, in the order of the inputs. Anything else is left as it is."""
+        is_column = is_series(X) and len(self._laid_out().input_numbers) == 1
+        if is_column and not (isinstance(name := self.inputs[0], str) and name in X.index):  # row numbers name no unit
+            return X
+        return arranged(X, self._arranged)
+
+    def _targets_of(self, Y: Any) -> Any:
+        """A table's columns in the order of the outputs. Anything else is left as it is."""
+        return arranged(Y, self._arranged_targets) if hasattr(Y, "columns") else Y
+
+    def _arranged_targets(self, given: list[Any]) -> list[Any]:
+        known = set(given)
+        names = self._target_names if self._target_names and known == set(self._target_names) else self.outputs
+        missing = [name for name in names if name not in known]
+        if missing and len(missing) < len(names):
+            raise ValueError(f"Y lacks the outputs {listed(missing)}; add them, or pass Y.to_numpy() to go by position")
+        return given if missing else names
 
     def _remember_columns(self, X: Any, Y: Any) -> None:
         """A layer has one name for many columns, so later tables are matched with those that it was trained on."""
-        layout = self._laid_out()
-        if hasattr(X, "columns") and self._feature_names is None and len(layout.input_numbers) > len(self.inputs):
-            self._feature_names = list(X.columns)
-        if hasattr(Y, "columns") and set(Y.columns).isdisjoint(self.outputs) and len(Y.columns) == layout.output_width:
-            self._target_names = (
-                self._target_names if set(self._target_names or ()) == set(Y.columns) else list(Y.columns)
-            )
+        if hasattr(X, "columns") and self._input_names() is None:
+            self._feature_names = self._arranged(list(X.columns))
+        fits = hasattr(Y, "columns") and len(Y.columns) == self._laid_out().output_width
+        if fits and set(Y.columns).isdisjoint(self.outputs):
+            self._target_names = self._arranged_targets(list(Y.columns))
 
     def _rows_of(self, X: Any) -> tuple[Array, tuple[int, ...]]:
         """The data as a matrix, and the shape that its examples were arranged in."""
-        x, width = operand(X if type(X) is np.ndarray else self._columns_of(X)), len(self._laid_out().input_numbers)
-        x = x if isinstance(x, Handle) else np.asarray(x)
+        width = len(self._laid_out().input_numbers)
+        try:
+            given = operand(X if type(X) is np.ndarray else self._columns_of(X))
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{error}; {mend_for_inputs(X)}") from None
+        x: Any = given if isinstance(given, Handle) else np.asarray(given)
         if width == 1 and x.shape[-1:] != (1,) and x.ndim <= 1:
             x = x[..., None]
         if x.shape[-1:] != (width,):
@@ -236,11 +287,13 @@ class Network(Structure):
                 bias = layout.biases[name].of(layout.biases[name].parameter)
                 terms.append((bias[0] if unit.size == 1 else bias[...]).copy("K").named(f"bias({name})"))
             shape = examples + (unit.size,) * (unit.size > 1)
-            net = sum(terms[1:], terms[0]) if terms else as_tensor(self.dtype.type(0))
-            net = (net if net.shape == shape else np.broadcast_to(net, shape).copy()).named(f"net({name})")
-            output = converted(as_tensor(function_of(unit.activation)(net)), self.dtype)
+            total: Any = sum(terms[1:], terms[0]) if terms else as_tensor(self.dtype.type(0))
+            net = as_tensor(total if total.shape == shape else np.broadcast_to(total, shape).copy())
+            net = net.named(f"net({name})")
+            output: Any = converted(as_tensor(function_of(unit.activation)(net)), self.dtype)
             values[name] = (+output if output.node is net.node else output).named(name)
-        return np.concatenate([values[name].reshape((*examples, self._units[name].size)) for name in self.outputs], -1)
+        parts = [values[name].reshape((*examples, self._units[name].size)) for name in self.outputs]
+        return as_tensor(np.concatenate(parts, -1))
 
     def inspect(self, X: Any, target: Any = None, *, loss: Any = None) -> dict[Name, UnitState]:
         """Each unit's `net_input` and `output` for one example or for the rows of `X`; with a target, its `delta` too.
@@ -248,6 +301,8 @@ class Network(Structure):
         δ is the derivative of `loss` (by default the half squared error) by the unit's net input.
         """
         x, examples = self._rows_of(X)
+        is_row = is_series(target) and not examples and self._laid_out().output_width > 1
+        target = arranged(target, self._arranged_targets) if is_row else self._targets_of(target)
         return unit_states(self._laid_out(), np.asarray(x, self.dtype), examples, target, loss)
 
     def to_edges(self) -> list[tuple[Name, Name, Any]]:

@@ -6,6 +6,7 @@ import difflib
 import graphlib
 import operator
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +17,9 @@ from ..core.modes import no_grad
 from ..core.node import value_of
 from . import activations
 from .activations import Activation
+from .edge_tables import refuse_lookalikes
 from .layout import Layout, Place
-from .units import Initializer, Name, Unit, checked_initializer, checked_name, initial_values, listed
+from .units import Initializer, Name, Unit, checked_initializer, checked_name, checked_names, initial_values, listed
 
 
 def in_order(parents: Mapping[Name, Iterable[Name]]) -> list[Name]:
@@ -104,13 +106,18 @@ class Structure:
 
     def initialize(self, seed: Any = None) -> None:
         """Draw all weights and biases anew, except those that are frozen."""
-        self._rng = np.random.default_rng(seed)
-        for unit in self._edit().values():
-            if not unit.is_input:
-                weights, bias = initial_values(self._init, self._rng, len(unit.weights), unit.size, self.dtype)
-                unit.weights = np.where(False if unit.frozen is None else unit.frozen, unit.weights, weights)
-                if unit.bias is not None:
-                    unit.bias = np.where(False if unit.frozen_bias is None else unit.frozen_bias, unit.bias, bias)
+        rng = np.random.default_rng(seed)
+        drawn = {  # all before any is set, since a user's `init` may raise
+            name: initial_values(self._init, rng, len(unit.weights), unit.size, self.dtype)
+            for name, unit in self._units.items()
+            if not unit.is_input
+        }
+        self._rng, units = rng, self._edit()
+        for name, (weights, bias) in drawn.items():
+            unit = units[name]
+            unit.weights = np.where(False if unit.frozen is None else unit.frozen, unit.weights, weights)
+            if unit.bias is not None:
+                unit.bias = np.where(False if unit.frozen_bias is None else unit.frozen_bias, unit.bias, bias)
 
     # Reading.
 
@@ -138,7 +145,7 @@ class Structure:
 
     @outputs.setter
     def outputs(self, names: Iterable[Name]) -> None:
-        chosen = [checked_name(name) for name in ([names] if isinstance(names, (str, int)) else names)]
+        chosen = checked_names(names)
         for name in chosen:
             self._unit(name, "output")
         if not chosen or len(set(chosen)) < len(chosen):
@@ -176,10 +183,10 @@ class Structure:
                 frozen.copy() if frozen is not None and frozen.any() else None,
             )
 
-        units = {}
+        units, layout = {}, self._layout
         for name, unit in self._units.items():
-            weights, frozen = now(self._layout and self._layout.weights.get(name), unit.weights, unit.frozen)
-            bias, frozen_bias = now(self._layout and self._layout.biases.get(name), unit.bias, unit.frozen_bias)
+            weights, frozen = now(layout.weights.get(name) if layout else None, unit.weights, unit.frozen)
+            bias, frozen_bias = now(layout.biases.get(name) if layout else None, unit.bias, unit.frozen_bias)
             units[name] = Unit(
                 unit.size, unit.activation, unit.parents, weights, bias, unit.dropout, frozen, frozen_bias
             )
@@ -200,7 +207,7 @@ class Structure:
         return self._units
 
     def connect(self, parent: Name, child: Name, weight: Any = 0.0) -> None:
-        """Add an edge. At the default weight the network computes what it did before."""
+        """Add an edge. At the default weight every unit computes what it did before."""
         source, target = self._unit(parent, "parent"), self._unit(child)
         if target.is_input or parent in target.parents:
             reason = f"{child!r} is an input" if target.is_input else "that edge exists"
@@ -227,26 +234,37 @@ class Structure:
             frozen=None if unit.frozen is None else unit.frozen[kept],
         )
 
-    def _edit_keeping_outputs(self) -> None:
-        self._chosen_outputs = self.outputs or None  # a unit that loses its children must not become an output
+    @contextmanager
+    def _keeping_outputs(self) -> Iterator[None]:
+        """An edit in which a unit that loses its children must not become an output."""
+        chosen, outputs = self._chosen_outputs, self.outputs
         self._edit()
+        yield
+        outputs = [name for name in outputs if name in self._units]
+        if chosen is not None or outputs != self.outputs:
+            self._chosen_outputs = outputs
+
+    def _column_owners(self) -> list[Name]:
+        return [name for name in self.inputs for _ in range(self._units[name].size)]
 
     def disconnect(self, parent: Name, child: Name) -> None:
         """Remove an edge."""
         self._edge(parent, child)
-        self._edit_keeping_outputs()
-        self._cut(child, {parent})
+        with self._keeping_outputs():
+            self._cut(child, {parent})
 
     def remove(self, *names: Name) -> None:
         """Remove units with all their edges. Removing an input or an output removes its columns."""
         gone = {name for name in names if self._unit(name)}
         if self.outputs and gone.issuperset(self.outputs):
             raise ValueError(f"removing {listed(self.outputs)} would leave no output; set net.outputs first")
-        self._edit_keeping_outputs()
+        with self._keeping_outputs():
+            self._drop(gone)
+
+    def _drop(self, gone: set[Name]) -> None:
         if self._feature_names is not None:
-            owners = [name for name in self.inputs for _ in range(self._units[name].size)]
+            owners = self._column_owners()
             self._feature_names = [c for c, owner in zip(self._feature_names, owners, strict=True) if owner not in gone]
-        self._chosen_outputs = [name for name in self.outputs if name not in gone] or None
         self._units = {name: unit for name, unit in self._units.items() if name not in gone}
         for name, unit in list(self._units.items()):
             if not gone.isdisjoint(unit.parents):
@@ -271,7 +289,7 @@ class Structure:
         """
         units, outputs = self._current_units(), self.outputs
         weak = {n: {p for p in u.parents if abs(u.weights[u.rows[p]]).max() < threshold} for n, u in units.items()}
-        gone = set() if inputs is None else set(self.inputs) - set(inputs)
+        gone = set() if inputs is None else self._inputs_without(inputs)
         for name, unit in units.items():
             if unit.parents and gone.issuperset(unit.parents):
                 gone.add(name)
@@ -281,12 +299,20 @@ class Structure:
         for name in reversed(units):
             useful.update(units[name].parents.keys() - weak[name] - gone if name in useful else ())
         removed = [name for name, unit in units.items() if name in gone or not (name in useful or unit.is_input)]
-        self._edit_keeping_outputs()
-        for name in units:
-            if weak[name]:
-                self._cut(name, weak[name])
-        self.remove(*removed)
+        with self._keeping_outputs():
+            for name in units:
+                if weak[name]:
+                    self._cut(name, weak[name])
+            self._drop(set(removed))
         return removed
+
+    def _inputs_without(self, columns: Iterable[Name]) -> set[Name]:
+        """The inputs that are not named, themselves or by all the columns that they were trained on."""
+        given = {columns} if isinstance(columns, (str, int, np.integer)) else set(columns)
+        refuse_lookalikes([*given, *(name for name in self.inputs if name not in given)])
+        owners = self._column_owners()
+        pairs = zip(self._feature_names or owners, owners, strict=True)
+        return {owner for column, owner in pairs if column not in given and owner not in given}
 
     def freeze(self, parent: Name, child: Name, frozen: bool = True) -> None:
         """Keep an edge's weight as it is during training; with `frozen=False`, let it learn again."""
@@ -334,11 +360,11 @@ class _Numbers(Mapping[Any, Any]):
             unit = self._net._unit(key)
             if unit.bias is None:
                 raise UnknownName(f"unit {key!r} has no bias")
-            return unit.bias, slice(0, unit.size), layout and layout.biases[key]
+            return unit.bias, slice(0, unit.size), layout.biases[key] if layout else None
         if not isinstance(key, tuple) or len(key) != 2:
             raise UnknownName(f"weights are indexed by [parent, child], not by {key!r}")
         unit = self._net._edge(*key)
-        return unit.weights, unit.rows[key[0]], layout and layout.weights[key[1]]
+        return unit.weights, unit.rows[key[0]], layout.weights[key[1]] if layout else None
 
     def __getitem__(self, key: Any) -> Any:
         own, rows, place = self._find(key)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -54,6 +54,11 @@ def checked_name(name: Any) -> Name:
     if not isinstance(name, (str, int)) or isinstance(name, bool) or name == "":
         raise TypeError(f"a unit's name must be a string that is not empty, or an integer; got {name!r}")
     return name
+
+
+def checked_names(names: Iterable[Name] | Name) -> list[Name]:
+    """One name or several, as a list."""
+    return [checked_name(name) for name in ([names] if isinstance(names, (str, int, np.integer)) else names)]
 
 
 def checked_initializer(init: Initializer) -> Initializer:

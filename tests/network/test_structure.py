@@ -148,3 +148,32 @@ def test_initialisers_are_uniform_within_their_limits(init, limit):
     assert not np.array_equal(net.weights["input", "output"], weights)
     net.initialize(1)
     assert_array_equal(net.weights["input", "output"], weights)
+
+
+def test_outputs_stay_the_childless_units_after_an_edit_that_agrees():
+    net = ag.Network.from_edges([("a", "c"), ("b", "c")])
+    net.disconnect("b", "c")
+    net.prune(1e-9)
+    net.add("d", "c")
+    assert net.outputs == ["d"]
+
+
+def test_one_name_is_not_taken_for_a_list():
+    assert ag.Network.from_edges([(1, 2), (2, 3)], inputs=1, outputs=np.int64(2)).outputs == [2]
+    net = ag.Network.from_edges([("ab", "y"), ("a", "y")])
+    with pytest.raises(ValueError, match="padding"):
+        net.prune(inputs=["ab", "a "])
+    assert net.prune(inputs="ab") == ["a"]
+
+
+def test_weights_by_edge_build_a_network():
+    assert ag.Network.from_edges({("a", "b"): 0.25}).weights["a", "b"] == 0.25
+
+
+def test_a_failed_initialize_changes_nothing():
+    shapes = iter([(1, 1)] * 3 + [(2, 2)])
+    net = ag.Network.layered([1, 1, 1], init=lambda rng, fan_in, size: rng.normal(size=next(shapes)))
+    before = net.to_edges()
+    with pytest.raises(ValueError, match="init must return"):
+        net.initialize(1)
+    assert net.to_edges() == before
