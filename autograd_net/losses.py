@@ -118,13 +118,15 @@ def _probabilities(target: Array, shape: tuple[int, ...]) -> Array:
 def _classes(target: Array, shape: tuple[int, ...]) -> Array:
     if not shape or shape[-1] < 2:
         raise ValueError(
-            f"cross_entropy needs a logit for each class, but the output has shape {shape}; for one logit, use binary_cross_entropy"
+            f"cross_entropy needs a logit for each class, but the output has shape {shape}; "
+            "for one logit, use binary_cross_entropy"
         )
     if target.shape == shape:
         return floating(_probabilities(target, shape))
     if target.shape not in (shape[:-1], (*shape[:-1], 1)):
         raise ValueError(
-            f"for an output of shape {shape}, give class indices of shape {shape[:-1]} or 1-of-n rows; got shape {target.shape}"
+            f"for an output of shape {shape}, give class indices of shape {shape[:-1]} or 1-of-n rows; "
+            f"got shape {target.shape}"
         )
     message = f"class indices must be whole numbers from 0 to {shape[-1] - 1}; code other labels with ag.OneOfN"
     _require((target >= 0) & (target < shape[-1]) & (target == np.floor(target)), message)
@@ -172,6 +174,12 @@ def huber(delta: float = 1.0) -> Loss:
     if not isinstance(delta, (int, float, np.number)) or not delta > 0:
         raise ValueError(f"delta must be a positive number, as in loss=huber(1.0); got {delta!r:.40}")
     return Loss(partial(_huber, delta=float(delta)), "mean")
+
+
+def measures_distance(loss: Any) -> bool:
+    """Whether outputs trained with it estimate the targets themselves."""
+    form = getattr(loss, "per_example", None)
+    return getattr(form, "func", form) in (_squares, _half_squares, _distances, _huber)
 
 
 def takes_logits(loss: Any) -> bool:

@@ -56,10 +56,11 @@ class _NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         """A given network takes a table's columns by the names of its inputs."""
         return self.network._columns_of(X) if self.network is not None and hasattr(X, "columns") else X
 
-    def _train(self, x: np.ndarray, targets: np.ndarray, outputs: int, loss: Any) -> None:
+    def _train(self, x: np.ndarray, targets: np.ndarray, loss: Any, names: list[Any] | None) -> None:
+        """`names` are those of the targets' columns, which go to the outputs of the same names."""
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         if self.network is None:
-            sizes = [x.shape[1], *np.atleast_1d(self.hidden).astype(int).tolist(), outputs]
+            sizes = [x.shape[1], *np.atleast_1d(self.hidden).astype(int).tolist(), targets.shape[1]]
             network = Network.layered(
                 sizes, activation=self.activation, output_activation="identity", seed=seed, dtype=x.dtype
             )
@@ -67,12 +68,22 @@ class _NetworkEstimator(BaseEstimator):  # type: ignore[misc]
             network = copy.deepcopy(self.network)
         options = {name: getattr(self, name) for name in ("epochs", "batch_size", "decay", "validation", "stopping")}
         options |= {} if self.optimizer is None else {"optimizer": self.optimizer}
-        self.history_ = fit(network, x, targets, loss=self.loss or loss, seed=seed, progress=False, **options)
-        self.network_ = network
+        order = list(range(targets.shape[1]))
+        if (
+            names is not None
+            and len(set(names)) == len(order)
+            and set(names) == set(network._target_names or network.outputs)
+        ):
+            order = [names.index(name) for name in network._target_names or network.outputs]
+        self.history_ = fit(network, x, targets[:, order], loss=self.loss or loss, seed=seed, progress=False, **options)
+        if hasattr(self, "feature_names_in_") and network._input_names() is None:
+            network._feature_names = self.feature_names_in_.tolist()
+        self.network_, self._output_columns = network, np.argsort(order)
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self.network_.predict(validate_data(self, self._by_name(X), reset=False, dtype=(np.float64, np.float32)))
+        x = validate_data(self, self._by_name(X), reset=False, dtype=(np.float64, np.float32))
+        return self.network_.predict(x)[:, self._output_columns]
 
 
 class NetworkClassifier(ClassifierMixin, _NetworkEstimator):  # type: ignore[misc]
@@ -94,21 +105,20 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):  # type: ignore[mis
         if width != count and (width, count) != (1, 2):
             raise ValueError(f"the network has {width} outputs, but y has {count} classes")
         on_logits = losses.cross_entropy if width > 1 else losses.binary_cross_entropy
-        loss = losses.mean_squared_error if self._gives_probabilities() else on_logits
-        self._train(x, np.eye(count)[indices][:, count - width :], width, loss)
-        return self
-
-    def _gives_probabilities(self) -> bool:
         net = self.network
-        return net is not None and all(net._units[name].activation == "sigmoid" for name in net.outputs)
+        bounded = net is not None and all(net._units[name].activation == "sigmoid" for name in net.outputs)
+        loss = losses.mean_squared_error if bounded else on_logits
+        self._train(x, np.eye(count)[indices][:, count - width :], loss, self.classes_.tolist())
+        self._gives_probabilities = bounded or losses.measures_distance(self.loss)
+        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         outputs = self._outputs(X)
         if outputs.shape[1] == 1:
-            second = outputs if self._gives_probabilities() else sigmoid(outputs)
+            second = np.clip(outputs, 0, 1) if self._gives_probabilities else sigmoid(outputs)
             return np.hstack([1 - second, second])
         return softmax(
-            np.log(np.maximum(outputs, np.finfo(outputs.dtype).tiny)) if self._gives_probabilities() else outputs
+            np.log(np.maximum(outputs, np.finfo(outputs.dtype).tiny)) if self._gives_probabilities else outputs
         )
 
     def predict(self, X: Any) -> np.ndarray:
@@ -123,12 +133,13 @@ class NetworkRegressor(RegressorMixin, _NetworkEstimator):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any) -> Self:
+        names = list(y.columns) if hasattr(y, "columns") else None
         x, y = validate_data(
             self, self._by_name(X), y, dtype=(np.float64, np.float32), multi_output=True, y_numeric=True
         )
         self._is_flat = y.ndim == 1
         targets = np.asarray(y, float).reshape(len(y), -1)
-        self._train(x, targets, targets.shape[1], losses.mean_squared_error)
+        self._train(x, targets, losses.mean_squared_error, names)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

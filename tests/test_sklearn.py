@@ -29,3 +29,22 @@ def test_with_a_given_network(activation, rng):
     y = (X["a"] > 0).map({True: "yes", False: "no"})
     assert NetworkClassifier(net, random_state=0).fit(X, y).score(X[["a", "b"]], y) > 0.95
     assert net.to_edges() == before
+
+
+def test_outputs_are_matched_with_classes_and_columns_by_name():
+    X = pd.DataFrame({"x": [-1.0, 1.0] * 16})
+    net = ag.Network.from_edges([("x", "dog"), ("x", "cat")], activation="identity", seed=0)
+    labels = ["cat", "dog"] * 16
+    classifier = NetworkClassifier(net, random_state=0).fit(X, labels)
+    assert classifier.score(X, labels) == 1
+    assert classifier.network_.weights["x", "dog"] > classifier.network_.weights["x", "cat"]
+    y = pd.DataFrame({"cat": -X["x"], "dog": X["x"]})
+    regressor = NetworkRegressor(net, optimizer=ag.optim.SGD(0.3), random_state=0).fit(X, y)
+    assert regressor.score(X, y) > 0.99
+    assert regressor.network_.weights["x", "dog"] == pytest.approx(1)
+
+
+def test_a_linear_output_on_a_squared_error_divides_at_one_half():
+    X, y = [[0.0], [1.0], [2.0], [3.0], [4.0], [5.0]], [0, 0, 0, 1, 1, 1]
+    net = ag.Network.layered([1, 1], activation="identity", seed=0)
+    assert NetworkClassifier(net, loss=ag.losses.squared_error, epochs=500).fit(X, y).score(X, y) == 1

@@ -118,7 +118,7 @@ class Encoder:
 
         state = dict(history._state)
         if state:
-            state["key"] = int(state["key"])
+            state["key"], state["entropy"] = int(state["key"]), np.asarray(state["entropy"]).tolist()
             state |= {
                 part: state[part] and [self._tensor(x) for x in state[part]]
                 for part in ("weights", "optimizer", "best")

@@ -66,8 +66,8 @@ class _Builder:
     def model(self, model: Any, x: str) -> str:
         if isinstance(model, Standardized):
             scaled = self.add("Div", self.add("Sub", x, model.standardizer.mean), model.standardizer.scale)
-            if model.standardizer.columns is not None:
-                scaled = self.add("Gather", scaled, _column_order(model), axis=1)
+            if (order := model._order()) is not None:
+                scaled = self.add("Gather", scaled, order, axis=1)
             return self.model(model.model, scaled)
         if isinstance(model, Committee):
             total, *others = [
@@ -119,7 +119,7 @@ class _Builder:
         graph, extras = Trace(lambda *xs: [function(*xs, **params)], examples, live=False).dependent(
             "which ONNX cannot express"
         )
-        kinds = {}
+        kinds: dict[str, str] = {}
 
         def apply(step: Instruction, args: list[str]) -> str:
             if step.op.name in _COMPOSED:
@@ -138,11 +138,18 @@ class _Builder:
         return graph.interpret([*inputs, *(self.constant(np.asarray(value_of(x), float)) for x in extras)], apply)[0]
 
 
-def _column_order(model: Standardized) -> list[int]:
-    columns: Any = model.standardizer.columns
-    net = _networks(model)[0]
-    wanted = net.inputs if set(net.inputs) <= set(columns) else net._feature_names or columns
-    return [columns.index(name) for name in wanted]
+def _input_width(model: Any) -> int:
+    if isinstance(model, Standardized):
+        _input_width(model.model)
+        return model.standardizer.mean.size
+    if not isinstance(model, Committee):
+        return len(model._laid_out().input_numbers)
+    widths = {_input_width(member) for member in model.models}
+    if len(widths) > 1 or len({tuple(names) for m in model.models if (names := m._input_names())}) > 1:
+        raise ValueError(
+            "the members of a committee must have the same inputs in the same order to share one ONNX input"
+        )
+    return widths.pop()
 
 
 def _networks(model: Any) -> list[Network]:
@@ -156,18 +163,13 @@ def _networks(model: Any) -> list[Network]:
 
 
 def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a Network, Committee or Standardized as ONNX: "input" (batch, columns) to "output", in the model's dtype."""
-    onnx, (net, *others) = optional("onnx", "onnx"), _networks(model)
-    if any((other.inputs, other._feature_names) != (net.inputs, net._feature_names) for other in others):
-        raise ValueError(
-            "the members of a committee must have the same inputs in the same order to share one ONNX input"
-        )
+    """Write a Network, Committee or Standardized as ONNX: "input" (batch, columns) to "output", in its dtype."""
+    onnx, net, width = optional("onnx", "onnx"), _networks(model)[0], _input_width(model)
     builder, helper, layout = _Builder(onnx, net.dtype), onnx.helper, net._laid_out()
     with np.errstate(all="ignore"):
         result = contextvars.Context().run(builder.model, model, "input")
     builder.nodes.append(helper.make_node("Identity", [result], ["output"]))
     kind = helper.np_dtype_to_tensor_dtype(net.dtype)
-    width = model.standardizer.mean.size if isinstance(model, Standardized) else len(layout.input_numbers)
     ends = [
         [helper.make_tensor_value_info(name, kind, ["batch", n])]
         for name, n in (("input", width), ("output", layout.output_width))

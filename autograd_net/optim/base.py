@@ -15,10 +15,10 @@ from ..core.node import Array, value_of
 
 
 def check(name: str, value: Any, low: float, high: float = np.inf, *, above: bool = False, below: bool = False) -> None:
-    """Refuse a setting that is not a finite number in a range, whose ends count unless it must be `above` or `below`."""
+    """Refuse a setting that is no finite number in a range, whose ends count unless it must be `above` or `below`."""
     if (
         not isinstance(value, numbers.Real)
-        or not (low <= value <= high)
+        or not (low <= float(value) <= high)
         or value in [low] * above + [high] * below
         or value == np.inf
     ):

@@ -14,7 +14,7 @@ from ..core.errors import UnsupportedError
 from ..core.modes import no_grad
 from ..core.node import Array, value_of
 from ..losses import Loss, takes_logits
-from ..network.network import Network
+from ..network.network import Network, arranged, mend_for_inputs
 from ..network.units import listed
 
 _BYTES_AT_ONCE = 2**22
@@ -55,11 +55,7 @@ def numbers(data: Any, name: str) -> np.ndarray:
     try:
         array = np.asarray(value_of(operand(data)))
     except (UnsupportedError, ValueError) as error:
-        mend = (
-            "code labels with ag.OneOfN"
-            if name.endswith("Y")
-            else "select the numeric columns, and fill what is missing"
-        )
+        mend = "code labels with ag.OneOfN" if name.endswith("Y") else mend_for_inputs(data)
         raise ValueError(f"{name} must be a rectangular array of numbers ({error}); {mend}") from None
     if not array.ndim or not len(array):
         raise ValueError(
@@ -123,34 +119,53 @@ class Examples:
         return {name: float(value_of(metric(output, target))) for name, metric in metrics.items()}
 
 
-def check_pairing(X: Any, Y: Any) -> None:
+def check_pairing(X: Any, Y: Any, name: str = "Y") -> None:
     if len(X) != len(Y):
-        raise ValueError(f"X has {len(X)} rows but Y has {len(Y)}; a row is an example")
+        raise ValueError(f"X has {len(X)} rows but {name} has {len(Y)}; a row is an example")
     if hasattr(X, "iloc") and hasattr(Y, "iloc") and not X.index.equals(Y.index) and set(X.index) == set(Y.index):
-        raise ValueError("X and Y have the same row labels in different orders; pass Y.loc[X.index]")
+        raise ValueError(f"X and {name} have the same row labels in different orders; pass {name}.loc[X.index]")
 
 
-def _in_output_order(net: Network, Y: Any) -> Any:
-    if not hasattr(Y, "columns"):
-        return Y
-    known = set(Y.columns)
-    names = net._target_names if known == set(net._target_names or ()) else net.outputs
-    missing = [name for name in names if name not in known]
-    if missing and len(missing) < len(names):
-        raise ValueError(f"Y lacks the outputs {listed(missing)}; add them, or pass Y.to_numpy() to go by position")
-    return Y if missing else Y[names]
+def networks_in(model: Any) -> list[Network]:
+    """The network, or those inside committees and standardised models."""
+    if isinstance(model, Network):
+        return [model]
+    return [net for part in model._user_code() for net in networks_in(part)] if hasattr(model, "_arranged") else []
+
+
+def in_model_order(model: Any, X: Any, Y: Any) -> tuple[Any, Any]:
+    """Tables with their columns in the order in which the model takes and gives arrays."""
+    X = model._columns_of(X) if hasattr(model, "_columns_of") else X
+    nets = networks_in(model)
+    return X, nets[0]._targets_of(Y) if nets else Y
+
+
+def columns_like(table: Any, reference: Any, name: str) -> Any:
+    """Held-out data with the columns of the training data."""
+    if not (hasattr(table, "columns") and hasattr(reference, "columns")):
+        return table
+
+    def choose(given: list[Any]) -> list[Any]:
+        wanted, known = list(reference.columns), set(given)
+        missing = [label for label in wanted if label not in known]
+        if missing and list(range(len(wanted))) not in (given, wanted):  # unlabelled columns go by position
+            raise ValueError(
+                f"{name} lacks the columns {listed(missing)}; add them, or pass .to_numpy() to go by position"
+            )
+        return given if missing else wanted
+
+    return arranged(table, choose)
 
 
 def check_outputs(model: Any, loss: Any) -> None:
-    if not isinstance(model, Network):
-        return
-    kinds = {h for name in model.outputs if isinstance(h := model._units[name].activation, str)}
+    activations = [net._units[name].activation for net in networks_in(model) for name in net.outputs]
+    kinds = {h for h in activations if isinstance(h, str)}
     if takes_logits(loss) and (bounded := kinds & {"sigmoid", "step"}):
         raise ValueError(
             f"this loss takes logits, but the network's outputs are {min(bounded)} units; build it with "
             "output_activation='identity' (or activation='identity' in net.add), or use a squared error"
         )
-    if kinds == {"step"} and all(model._units[name].activation == "step" for name in model.outputs):
+    if kinds == {"step"} and all(h == "step" for h in activations):
         raise ValueError("a step output has no slope to learn from; make it 'identity' and use ag.losses.perceptron")
 
 
@@ -165,9 +180,11 @@ def examples(
     role: str = "",
 ) -> Examples:
     is_network = isinstance(model, Network)
-    x = numbers(model._columns_of(X) if is_network else X, f"{role}X")
-    y = numbers(_in_output_order(model, Y) if is_network else Y, f"{role}Y")
+    X, Y = in_model_order(model, X, Y)
+    x, y = numbers(X, f"{role}X"), numbers(Y, f"{role}Y")
     check_pairing(*((X, Y) if hasattr(X, "iloc") else (x, y)))
+    if hasattr(X, "iloc") and hasattr(sample_weight, "iloc"):
+        check_pairing(X, sample_weight, "sample_weight")
     if is_network and x.ndim != 2:
         if x.ndim > 2 or len(model._laid_out().input_numbers) > 1:
             raise ValueError(f"{role}X must be a matrix with a row an example, but has shape {x.shape}")
@@ -217,9 +234,11 @@ def _weights(y: np.ndarray, loss: Any, sample_weight: Any, class_weight: Any) ->
         raise ValueError(f"sample_weight must have one number for each of {len(y)} rows, but has shape {weights.shape}")
     if class_weight is not None:
         classes, which, counts = np.unique(classes_of(y), return_inverse=True, return_counts=True)
+        if (classes % 1).any():
+            raise ValueError("class_weight needs classes, but Y has fractions; use sample_weight")
         if isinstance(class_weight, str) and class_weight == "balanced":
             class_weight = dict(zip(classes.tolist(), len(y) / (len(classes) * counts), strict=True))
-        table = dict(class_weight) if isinstance(class_weight, Mapping) else dict(enumerate(class_weight))
+        table = dict(class_weight.items()) if hasattr(class_weight, "items") else dict(enumerate(class_weight))
         if isinstance(class_weight, str) or not table.keys() >= set(classes.tolist()):
             raise ValueError(
                 f"class_weight must be 'balanced', or give a weight for each of the classes {listed(classes.tolist())}"

@@ -17,13 +17,12 @@ from ..core.errors import TrackingError
 from ..core.modes import current_mode, no_grad
 from ..core.node import value_of
 from ..core.trees import flatten, unflatten
-from ..losses import mean_squared_error
-from ..network.network import Network
+from ..losses import huber, mean_squared_error
 from ..optim.adaptive import AdaptiveRate
 from ..optim.base import Optimizer, check, trainable
 from ..optim.decay import WeightDecay
 from ..optim.rules import Adam, Clipped, check_rule
-from .data import Examples, check_outputs, examples
+from .data import Examples, check_outputs, columns_like, examples, in_model_order
 from .history import EarlyStopping, History
 from .stepping import Snapshot, Stepper, are_finite, hold, initial_state
 
@@ -90,6 +89,8 @@ def fit(
         raise TypeError(f"a model must be callable and have parameters(), which a {type(model).__name__} does not")
     if not callable(loss):
         raise TypeError(f"loss must be a function such as ag.losses.mean_squared_error, not {loss!r}")
+    if loss is huber:
+        raise TypeError("huber makes a loss; call it, as in loss=ag.losses.huber(1.0)")
     check_rule(optimizer)
     check_count("epochs", epochs, 0)
     if batch_size is not None:
@@ -105,26 +106,26 @@ def fit(
             raise TypeError(f"{name} must be a {kind.__name__}, not {value!r:.60}")
     if stopping and validation is None:
         raise ValueError("stopping needs validation data; pass validation=(X, Y) or a fraction")
+    callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+    if not all(map(callable, callbacks)):
+        raise TypeError("callbacks must be functions (model, history); pass an EarlyStopping as stopping=")
     check_outputs(model, loss)
     parameters = trainable(model.parameters())
     if not are_finite([value_of(p) for p in parameters]):
         raise ValueError("the model's parameters hold NaN or inf; initialise them again")
 
     history = copy.deepcopy(resume) if resume is not None else History()
-    entropy = history._state.get("entropy", np.random.SeedSequence(seed).entropy)
+    entropy: Any = history._state.get("entropy", np.random.SeedSequence(seed).entropy)
     dtype = np.result_type(*(p.dtype for p in parameters))
+    X, Y = in_model_order(model, X, Y)
     data, held_out = examples(model, X, Y, loss, dtype, sample_weight, class_weight), None
     if isinstance(validation, numbers.Real):
         data, held_out = data.split(float(validation), np.random.default_rng([entropy, 1]))
     elif validation is not None:
         if not isinstance(validation, (tuple, list)) or len(validation) not in (2, 3):
             raise TypeError("validation must be (X, Y), (X, Y, sample_weight) or a fraction")
-        in_order = validation[0]
-        if hasattr(X, "columns") and hasattr(in_order, "columns") and set(X.columns) == set(in_order.columns):
-            in_order = in_order[list(X.columns)]
-        held_out = examples(
-            model, in_order, validation[1], loss, dtype, (*validation, None)[2], class_weight, "validation "
-        )
+        x, y = columns_like(validation[0], X, "validation X"), columns_like(validation[1], Y, "validation Y")
+        held_out = examples(model, x, y, loss, dtype, (*validation, None)[2], class_weight, "validation ")
 
     stepper = Stepper(model, parameters, data, loss, optimizer, decay, batch_size, compiled)
     run = _Run(
@@ -141,9 +142,12 @@ def fit(
         history,
     )
     run.begin(entropy)
-    run.train(epochs, stopping, target_error, [callbacks] if callable(callbacks) else callbacks, progress)
-    if isinstance(model, Network):
-        model._remember_columns(X, Y)
+    done = len(history)
+    try:
+        run.train(epochs, stopping, target_error, callbacks, progress)
+    finally:  # a callback may raise after epochs that count
+        if len(history) > done and hasattr(model, "_remember_columns"):
+            model._remember_columns(X, Y)
     return history
 
 
@@ -187,8 +191,12 @@ class _Run:
             )
         elif len(self.history):
             raise ValueError("this History holds no training state to resume from")
-        if isinstance(self.optimizer, AdaptiveRate) and not saved:
-            self.now = self._adapted(self.now, self.now)
+
+    def _measure_again(self) -> None:
+        """AdaptiveRate must compare with the error of these weights on this data, or it would undo every step."""
+        if isinstance(self.optimizer, AdaptiveRate):
+            start = self.now._replace(optimizer={**self.now.optimizer, "error": np.float64(np.nan)})
+            self.now = self._adapted(start, start)
 
     def train(
         self,
@@ -199,17 +207,18 @@ class _Run:
         progress: bool,
     ) -> None:
         history, done = self.history, len(self.history)
+        self._measure_again()
         start = self.now, self.rng.bit_generator.state
         whole = *start, done, history.best_epoch, self.best  # as of the last whole epoch
-        reason = None
+        reason: str | None = None
         bar = _bar(epochs) if progress else None
         try:
             for _ in range(epochs):
                 if not self._epoch():
                     reason = "diverged"
                     break
-                if stopping and not stopping.retrain and history.best_epoch == len(history):
-                    self.best = self.now.weights
+                if history.best_epoch == len(history):  # even without stopping, which a resumed run may ask for
+                    self.best = self.now.weights if self.held_out and not (stopping and stopping.retrain) else None
                 whole = self.now, self.rng.bit_generator.state, len(history), history.best_epoch, self.best
                 if bar is not None:
                     bar.set_postfix_str(f"loss {history.loss[-1]:.4g}", refresh=False)
@@ -219,7 +228,7 @@ class _Run:
                     whole = self.now, *whole[1:]
                 if target_error is not None and history.loss[-1] < target_error:
                     reason = reason or "target_error"
-                if reason := reason or (stopping and stopping.reason(history)):
+                if reason := reason or (stopping.reason(history) if stopping else None):
                     break
         except KeyboardInterrupt:
             reason = "interrupted"
@@ -238,9 +247,14 @@ class _Run:
             self.best = self.now.weights
         hold(self.parameters, self.best if stopping and self.best else last.weights)
         optimizer = flatten(last.optimizer)[0]
-        history._state = dict(
-            entropy=self.entropy, rng=rng, weights=last.weights, optimizer=optimizer, key=last.key, best=self.best
-        )
+        history._state = {
+            "entropy": self.entropy,
+            "rng": rng,
+            "weights": last.weights,
+            "optimizer": optimizer,
+            "key": last.key,
+            "best": self.best,
+        }
         if reason in ("diverged", "interrupted"):
             mend = " Lower the learning rate, standardise the data, or clip the gradients." * (reason == "diverged")
             kept = "the best" if stopping and self.best else "the last finite"
@@ -277,6 +291,10 @@ class _Run:
 
     def _epoch(self) -> bool:
         lr = float(self.optimizer.rate(self.now.optimizer))
+        if lr < 0:
+            raise ValueError(
+                f"lr must not be negative, but is {lr:g} in epoch {len(self.history) + 1}; check its schedule"
+            )
         error = self._steps()
         if math.isnan(error):
             return False
@@ -295,7 +313,10 @@ class _Run:
         answers = [callback(self.model, self.history) for callback in callbacks]
         if any(p.retired for p in self.parameters):
             raise RuntimeError("a callback edited the network's graph; stop the training, edit, and call fit again")
-        self.now = self.now._replace(weights=[value_of(p) for p in self.parameters])  # a callback may set weights
+        weights = [value_of(p) for p in self.parameters]
+        if any(new is not old for new, old in zip(weights, self.now.weights, strict=True)):  # a callback set weights
+            self.now = self.now._replace(weights=weights)
+            self._measure_again()
         return "callback" if any(answer is True or answer is np.True_ for answer in answers) else None
 
 

@@ -1,11 +1,13 @@
 """Dividing rows into folds."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from .data import classes_of
+from .data import check_pairing, classes_of
 from .fit import check_count
+from .preprocessing import OneOfN
 
 Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those held out
 
@@ -14,10 +16,17 @@ def splits(folds: Any, X: Any, Y: Any, stratify: bool, groups: Any, seed: int | 
     count = len(X)
     if groups is not None and len(groups) != count:
         raise ValueError(f"groups must have an entry for each of {count} rows, but has {len(groups)}")
+    check_pairing(X, Y)
+    if groups is not None:
+        check_pairing(X, groups, "groups")
     if hasattr(folds, "split") and not isinstance(folds, str):
         if stratify:
             raise ValueError("a splitter makes its own folds; leave out stratify=, or use StratifiedKFold")
         return list(folds.split(np.zeros(count), classes_of(np.asarray(Y)), groups))
+    if isinstance(folds, Iterable):
+        raise TypeError(
+            "folds must be a number or a splitter; for folds of your own, use scikit-learn's PredefinedSplit"
+        )
     check_count("folds", folds, 2)
     if stratify and groups is not None:
         raise ValueError("for folds that are both stratified and grouped, pass scikit-learn's StratifiedGroupKFold")
@@ -38,7 +47,7 @@ def _dealt(Y: Any, count: int, folds: int, rng: np.random.Generator) -> np.ndarr
 
 def _by_group(groups: Any, folds: int, rng: np.random.Generator) -> np.ndarray:
     """Whole groups, the largest first, each to the fold that has the fewest rows so far."""
-    _, group, sizes = np.unique(np.asarray(groups), return_inverse=True, return_counts=True)
+    _, group, sizes = np.unique(OneOfN(groups).indices(groups), return_inverse=True, return_counts=True)
     if folds > len(sizes):
         raise ValueError(f"folds={folds} is more than the {len(sizes)} groups")
     order, fold, loads = rng.permutation(len(sizes)), np.zeros(len(sizes), int), np.zeros(folds, int)

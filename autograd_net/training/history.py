@@ -64,7 +64,9 @@ class History:
         self.loss.append(loss)
         self.lr.append(lr)
         series = [(self.metrics.setdefault(name, []), score) for name, score in scores.items()]
-        for values, value in series + [(self.validation_loss, validation_loss)] * (validation_loss is not None):
+        if validation_loss is not None:
+            series.append((self.validation_loss, validation_loss))
+        for values, value in series:
             values += [np.nan] * (len(self) - 1 - len(values)) + [value]  # a resumed run may measure more
         errors = self.loss if validation_loss is None else self.validation_loss
         if self.best_epoch is None or (not errors[-1] >= errors[self.best_epoch - 1] and errors[-1] == errors[-1]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,37 +61,47 @@ def importance(
     if baseline is not None and method != "integrated_gradients":
         raise ValueError("baseline= is for method='integrated_gradients'")
     check_count("steps", steps, 1)
-    committee = model if isinstance(model, Committee) else Committee([model])
-    members = [
-        _scores(m, X, output, baseline, steps if method == "integrated_gradients" else 0, correct_degree)
-        for m in committee.models
-    ]
+    nets, weights = zip(*_members(model, X, baseline, 1.0), strict=True)
+    shares, steps = np.array(weights), steps if method == "integrated_gradients" else 0
+    members = [_scores(net, x, output, start, steps, correct_degree) for net, x, start in nets]
     results = []
     for tables in zip(*members, strict=True):
         keys = list(dict.fromkeys(key for table in tables for key in table))
         scores = np.array([[table.get(key, 0.0) for key in keys] for table in tables])
-        mean = committee.weights @ scores
-        spread, order = np.sqrt(committee.weights @ (scores - mean) ** 2), np.argsort(-mean, kind="stable")
+        mean = shares @ scores
+        spread, order = np.sqrt(shares @ (scores - mean) ** 2), np.argsort(-mean, kind="stable")
         results.append([{keys[k]: float(values[k]) for k in order} for values in (mean, spread)])
     return Importance(results[0][0], results[1][0], results[0][1], results[1][1])
 
 
+def _members(model: Any, X: Any, baseline: Any, share: float) -> Iterator[tuple[tuple[Network, Any, Any], float]]:
+    """Each network with the data and the baseline as they reach it, and its share of the outputs."""
+    if isinstance(model, Committee):
+        model._check_inputs(X)
+        for member, weight in zip(model.models, model.weights, strict=True):
+            yield from _members(member, X, baseline, share * weight)
+    elif isinstance(model, Standardized):
+        if baseline is not None:
+            baseline = model._scaled(
+                baseline if np.ndim(baseline) else np.full(model.standardizer.mean.shape, baseline)
+            )
+        yield from _members(model.model, model._scaled(X), baseline, share)
+    elif isinstance(model, Network):
+        yield (model, X, baseline), share
+    else:
+        raise TypeError(f"importance needs a Network or a Committee of them, not a {type(model).__name__}")
+
+
 def _scores(
-    net: Any, X: Any, output: Any, baseline: Any, steps: int, correct_degree: bool
+    net: Network, X: Any, output: Any, baseline: Any, steps: int, correct_degree: bool
 ) -> tuple[dict[Any, float], dict[Any, float]]:
-    if isinstance(net, Standardized):
-        X, baseline, net = (
-            net.standardizer.apply(X),
-            baseline if baseline is None else net.standardizer.apply(baseline),
-            net.model,
-        )
-    if not isinstance(net, Network):
-        raise TypeError(f"importance needs a Network or a Committee of them, not a {type(net).__name__}")
     layout, x = net._laid_out(), np.asarray(net._rows_of(X)[0], net.dtype)
     if not len(x) or not np.isfinite(x).all():
         raise ValueError("X is empty, or has NaN or inf")
     if baseline is None or np.ndim(baseline):
         baseline = x.mean(0) if baseline is None else net._rows_of(baseline)[0]
+    if not np.isfinite(baseline).all() or np.shape(baseline)[:-1] not in ((), (1,), (len(x),)):
+        raise ValueError("baseline must be finite, and a number, one row, or a row for each row of X")
     start = np.broadcast_to(np.asarray(baseline, net.dtype), x.shape)
     links = _Links(net)
     units, edges = np.zeros(len(net.units)), np.zeros(len(links.edges))

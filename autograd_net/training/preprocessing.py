@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ..arrays.operands import operand
 from ..core.node import Array, Handle, value_of
+from ..network.network import arranged, is_series
 from ..network.units import listed
 from .data import numbers, predictions
 
@@ -38,11 +40,16 @@ class Standardizer:
         """Z × scale + mean."""
         return self._mapped(Z, lambda z, mean, scale: z * scale + mean)
 
+    def _arranged(self, given: list[Any]) -> list[Any]:
+        known = set(given)
+        if missing := [name for name in self.columns or () if name not in known]:
+            if given == list(range(len(given))):  # unlabelled
+                return given
+            raise ValueError(f"the table lacks the columns {listed(missing)}; add them, or pass .to_numpy()")
+        return self.columns or given
+
     def _mapped(self, X: Any, function: Any) -> Any:
-        if hasattr(X, "columns") and self.columns is not None:
-            if missing := [name for name in self.columns if name not in X.columns]:
-                raise ValueError(f"the table lacks the columns {listed(missing)}")
-            X = X[self.columns]
+        X = arranged(X, self._arranged)
         x = operand(X)
         if np.shape(x)[np.ndim(x) - self.mean.ndim :] != self.mean.shape:
             raise ValueError(
@@ -59,11 +66,42 @@ class Standardized:
     def __init__(self, model: Any, standardizer: Standardizer) -> None:
         self.model, self.standardizer = model, standardizer
 
+    def _input_names(self) -> list[Any] | None:
+        return self.standardizer.columns or (self.model._input_names() if hasattr(self.model, "_arranged") else None)
+
+    def _arranged(self, given: list[Any]) -> list[Any]:
+        by_model = self.standardizer.columns is None and hasattr(self.model, "_arranged")
+        return (self.model if by_model else self.standardizer)._arranged(given)
+
+    def _columns_of(self, X: Any) -> Any:
+        is_row = is_series(X) and self.standardizer.mean.size > 1
+        return arranged(X, self._arranged) if is_row or hasattr(X, "columns") else X
+
+    def _order(self) -> list[int] | None:
+        """Which of the standardizer's columns the model takes, unless it takes them as they come."""
+        columns = self.standardizer.columns
+        if columns is None or not hasattr(self.model, "_arranged"):
+            return None
+        wanted, position = self.model._arranged(columns), {name: k for k, name in enumerate(columns)}
+        return None if wanted == columns else [position[name] for name in wanted]
+
+    def _scaled(self, X: Any) -> Any:
+        """`X` as the model takes it. An array has the standardizer's columns, which may not be the model's."""
+        z = self.standardizer.apply(self._columns_of(X))
+        if hasattr(z, "columns") and list(z.columns) == self.standardizer.columns:
+            return z
+        order = self._order()
+        return z if order is None else np.take(operand(z), order, -1)
+
+    def _remember_columns(self, X: Any, Y: Any) -> None:
+        if hasattr(self.model, "_arranged"):
+            self.model._remember_columns(self._columns_of(X), Y)
+
     def __call__(self, X: Any) -> Array:
-        return self.model(self.standardizer.apply(X))
+        return self.model(self._scaled(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        return predictions(self.model, self.standardizer.apply(X))
+        return predictions(self.model, self._scaled(X))
 
     def parameters(self) -> Any:
         return self.model.parameters()
@@ -84,16 +122,14 @@ def _labels(labels: Iterable[Any]) -> list[Any]:
 
 
 class OneOfN:
-    """The 1-of-n code of some labels, of any hashable type. `classes` is sorted if they can be, or else as first seen."""
+    """The 1-of-n code of labels of any hashable type. `classes` is sorted if they can be, or else as first seen."""
 
     def __init__(self, labels: Iterable[Any]) -> None:
         self.classes = list(dict.fromkeys(_labels(labels)))
         if not self.classes:
             raise ValueError("there are no labels")
-        try:
+        with suppress(TypeError):
             self.classes = sorted(self.classes)
-        except TypeError:
-            pass
 
     def indices(self, labels: Iterable[Any]) -> np.ndarray:
         """Each label's position in `classes`, as `cross_entropy` takes it."""
@@ -127,6 +163,14 @@ def accuracy(output: Any, target: Any, *, threshold: float | None = None) -> flo
             f"give a class index or a 1-of-n row for each of {len(scores)} outputs; got {wanted.dtype} {wanted.shape}"
         )
     scores, wanted = scores.reshape(len(scores), -1), wanted.reshape(len(wanted), -1)
+    count = max(scores.shape[1], 2)
+    if wanted.shape[1] not in (1, scores.shape[1]):
+        raise ValueError(f"the target has {wanted.shape[1]} columns, but the output has {scores.shape[1]}")
+    least = 0 if scores.shape[1] > 1 else -1  # two classes may be coded as ±1
+    if wanted.shape[1] == 1 and not ((wanted >= least) & (wanted < count)).all():
+        raise ValueError(f"class indices must be from 0 and below {count}; code other labels with ag.OneOfN")
+    if np.isnan(scores).any():
+        return np.nan
     if scores.shape[1] > 1:
         return float(np.mean(scores.argmax(1) == (wanted.argmax(1) if wanted.shape[1] > 1 else wanted[:, 0])))
     if threshold is None:

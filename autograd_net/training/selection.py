@@ -14,7 +14,7 @@ import numpy as np
 
 from ..losses import mean_squared_error
 from ..optim.base import trainable
-from .data import check_pairing, examples
+from .data import check_pairing, columns_like, examples, in_model_order
 from .fit import check_count, fit, named_metrics
 from .folds import Split, splits
 from .history import History
@@ -85,6 +85,7 @@ def _rows(data: Any, rows: np.ndarray) -> Any:
 def _trial(job: _Job, data: tuple[Any, Any], standardize: bool) -> tuple[Any, History, float, dict[str, float]]:
     X, Y = data  # one tuple, because joblib leaves a bare array on one Dask worker, where a crash would lose it
     options, model = {"progress": False, **job.options, "seed": job.seed}, job.make_model(job.seed)
+    X, Y = in_model_order(model, X, Y)
     weights, test = options.get("sample_weight"), options.get("validation")
     if job.split is not None:
         train, held = job.split
@@ -94,10 +95,12 @@ def _trial(job: _Job, data: tuple[Any, Any], standardize: bool) -> tuple[Any, Hi
             _rows(Y, train),
             None if weights is None else _rows(weights, train),
         )
-    standardizer = Standardizer(model._columns_of(X) if hasattr(model, "_columns_of") else X) if standardize else None
+    standardizer = Standardizer(X) if standardize else None
 
     def scaled(data: Any) -> Any:
-        return (standardizer.apply(data[0]), *data[1:]) if standardizer and isinstance(data, (tuple, list)) else data
+        if not standardizer or not isinstance(data, (tuple, list)):
+            return data
+        return standardizer.apply(in_model_order(model, data[0], None)[0]), *data[1:]
 
     (X, Y), test = scaled((X, Y)), scaled(test)
     options["validation"] = test if job.watch else scaled(options.get("validation"))
@@ -108,8 +111,10 @@ def _trial(job: _Job, data: tuple[Any, Any], standardize: bool) -> tuple[Any, Hi
     loss, dtype = options.get("loss", mean_squared_error), trainable(model.parameters())[0].dtype
     if not isinstance(test, (tuple, list)):
         test = X, Y, options.get("sample_weight")
-    scored = examples(model, test[0], test[1], loss, dtype, (*test, None)[2], options.get("class_weight"))
-    error = scored.error(model, loss) / (len(scored) if getattr(loss, "reduction", "mean") == "sum" else 1)
+    x, y = columns_like(test[0], X, "validation X"), columns_like(test[1], Y, "validation Y")
+    scored = examples(model, x, y, loss, dtype, (*test, None)[2], options.get("class_weight"))
+    size = len(scored) if scored.weights is None else float(scored.weights.sum())
+    error = scored.error(model, loss) / (size if getattr(loss, "reduction", "mean") == "sum" else 1)
     return Standardized(model, standardizer) if standardizer else model, history, error, scored.scores(model, metrics)
 
 
@@ -118,6 +123,10 @@ def _run(jobs: Sequence[_Job], X: Any, Y: Any, standardize: bool, n_jobs: int | 
 
     check_pairing(X, Y)
     for job in jobs:
+        if job.options.get("resume") is not None:
+            raise ValueError("every trial starts from a fresh model; leave out resume=")
+        if (weights := job.options.get("sample_weight")) is not None:
+            check_pairing(X, weights, "sample_weight")
         if not callable(job.make_model) or hasattr(job.make_model, "parameters"):
             raise TypeError(
                 "give a function from a seed to a fresh model, such as lambda seed: ag.Network.layered(..., seed=seed)"
@@ -185,6 +194,9 @@ def select_model(
     recipes = {name: (c[0], options | c[1]) if isinstance(c, tuple) else (c, options) for name, c in candidates.items()}
     if len({own.get("loss", mean_squared_error) for _, own in recipes.values()}) > 1:
         raise ValueError("the candidates must share one loss, or their errors would not compare")
+    for option in ("sample_weight", "class_weight"):
+        if len({id(own.get(option)) for _, own in recipes.values()}) > 1:
+            raise ValueError(f"the candidates must share one {option}, or their errors would not compare")
     jobs = [
         _Job(make, own, split, given)
         for make, given in recipes.values()
@@ -242,7 +254,7 @@ def restarts(
     """
     check_count("count", count, 1)
     split, fraction = None, options.get("validation")
-    if isinstance(fraction, float):
+    if isinstance(fraction, (float, np.floating)):
         order, held = np.random.default_rng(seed).permutation(len(X)), round(fraction * len(X))
         if not 0 < held < len(X):
             raise ValueError(f"validation={fraction} of {len(X)} rows leaves one side empty; give a fraction in (0, 1)")

@@ -109,7 +109,14 @@ def test_a_truncated_file_gets_a_clear_error(length, tmp_path):
 )
 def test_a_failed_save_leaves_the_old_file_whole(accident, status, tmp_path):
     (path := tmp_path / "net").write_bytes(b"old")
-    code = f"import os, resource, autograd_net as ag; save = ag.save; {accident}; save(ag.Network.layered([99, 99]), {str(path)!r})"
+    code = f"import os, resource, autograd_net as ag; save = ag.save; {accident}; "
+    code += f"save(ag.Network.layered([99, 99]), {str(path)!r})"
     assert subprocess.run([sys.executable, "-B", "-c", code], capture_output=True).returncode == status
     assert path.read_bytes() == b"old"
     assert status < 0 or os.listdir(tmp_path) == ["net"]
+
+
+def test_a_history_with_a_numpy_seed(tmp_path):
+    history = ag.fit(ag.Network.layered([2, 1]), np.eye(2), [0, 1], epochs=1, seed=np.int64(3), progress=False)
+    ag.save(history, tmp_path / "history")
+    assert ag.load(tmp_path / "history").loss == history.loss

@@ -47,3 +47,13 @@ def test_a_standardized_committee(tmp_path, rng):
 def test_an_activation_that_cannot_be_exported_is_named(tmp_path):
     with pytest.raises(ag.UnsupportedError, match="cbrt"):
         ag.to_onnx(ag.Network.layered([2, 2], activation=np.cbrt), tmp_path / "net.onnx")
+
+
+def test_members_behind_standardizers_of_wider_tables(tmp_path, rng):
+    table = pd.DataFrame(rng.normal(size=(9, 3)) * [1, 4, 9], columns=["b", "unused", "a"])
+    nets = [ag.Network.from_edges([("a", "y"), ("b", "y")], seed=seed) for seed in (0, 1)]
+    committee = ag.Committee(ag.Standardized(net, ag.Standardizer(table)) for net in nets)
+    assert_allclose(exported(committee, tmp_path / "net.onnx")(table.to_numpy()), committee.predict(table))
+    committee.models[0].standardizer = ag.Standardizer(table[["a", "unused", "b"]])
+    with pytest.raises(ValueError, match="same order"):
+        ag.to_onnx(committee, tmp_path / "net.onnx")

@@ -288,3 +288,18 @@ def test_a_memory_map_is_streamed(tmp_path):
     assert peak < data.nbytes / 2
     assert_array_equal(ours, expected)
     assert_allclose(outputs[-1], twin.predict(data[-1]))
+
+
+def test_a_resumed_run_restores_a_best_epoch_that_was_only_watched():
+    net, options = layered(), {"validation": (X, -Y), "epochs": 5, "progress": False}
+    history = ag.fit(net, X, Y, **options)
+    history = ag.fit(net, X, Y, resume=history, stopping=ag.EarlyStopping(), **options)
+    assert history.best_epoch <= 5
+    assert_allclose(np.mean((net.predict(X)[:, 0] + Y) ** 2), min(history.validation_loss))
+
+
+def test_an_adaptive_rate_resumed_on_other_data_goes_on_learning():
+    net, rule = layered(), ag.optim.AdaptiveRate(ag.optim.SGD(0.01), undo=True)
+    options = {"optimizer": rule, "epochs": 5, "batch_size": None, "progress": False}
+    history = ag.fit(net, X, Y + 10, resume=ag.fit(net, X, Y, **options), **options)
+    assert history.loss[-1] < 0.9 * history.loss[5]
