@@ -49,7 +49,7 @@ def gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: int = 1) -> 
         line = np.moveaxis(f, k, -1)
         if line.shape[-1] <= edge_order:
             raise ValueError(f"np.gradient needs at least {edge_order + 1} points along each axis")
-        h = np.diff(spacing) if np.ndim(spacing) else spacing * np.ones(line.shape[-1] - 1)
+        h = np.diff(floating(spacing)) if np.ndim(spacing) else spacing * np.ones(line.shape[-1] - 1)
         slope = np.diff(line) / h
         first, last = slope[..., :1], slope[..., -1:]
         if edge_order == 2:

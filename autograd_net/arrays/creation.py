@@ -77,11 +77,13 @@ def linspace(
     start, stop = operand(start), operand(stop)
     span = floating(stop - start)
     intervals = num - 1 if endpoint else num
-    step = span / intervals if intervals > 0 else span * np.nan
+    step = span / intervals if intervals > 0 else np.nan
     counts = np.linspace(0, num, num, endpoint=False, dtype=dtype_of(span)).reshape((-1,) + (1,) * len(shape_of(span)))
     points = counts * (step if intervals > 0 else span) + start
     if endpoint and num > 1:
         points[-1] = stop
+    if dtype is not None and np.dtype(dtype).kind in "iu":
+        points = np.floor(points)
     points = converted(np.moveaxis(points, 0, axis), dtype)
     return (points, step) if retstep else points
 
@@ -90,7 +92,8 @@ def linspace(
 def logspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None, axis: int = 0
 ) -> Array:
-    start = as_tensor(start) + np.zeros(shape_of(operand(base)), bool)
+    start, stop = operand(start), operand(stop)
+    start = converted(as_tensor(start), np.result_type(start, stop)) + np.zeros(shape_of(operand(base)), bool)
     return converted(np.moveaxis(np.power(base, linspace(start, stop, num, endpoint)), 0, axis), dtype)
 
 

@@ -66,8 +66,11 @@ def cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1,
     z = u[0] * v[1] - u[1] * v[0]
     if len(u) == len(v) == 2:
         return z
-    u, v = [*u, 0], [*v, 0]
-    return np.stack(np.broadcast_arrays(u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], z), axisc)
+    if len(u) == 2:  # a missing entry is left out, not multiplied as 0, which would turn inf into NaN
+        return np.stack([u[1] * v[2], -u[0] * v[2], z], axisc)
+    if len(v) == 2:
+        return np.stack([-u[2] * v[1], u[2] * v[0], z], axisc)
+    return np.stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], z], axisc)
 
 
 @implements(np.linalg.multi_dot, arrays=0)

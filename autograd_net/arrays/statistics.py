@@ -72,7 +72,8 @@ def average(a: Array, axis: Any = None, weights: Any = None, returned: bool = Fa
         if axis is None or weights.shape != tuple(a.shape[k] for k in axes):
             raise ValueError(f"weights of shape {weights.shape} do not fit shape {a.shape} along axis={axis}")
         weights = weights.transpose(np.argsort(axes)).reshape([n if k in axes else 1 for k, n in enumerate(a.shape)])
-    total = floating(weights.sum(axis, keepdims=keepdims))
+    weights = converted(weights, np.result_type(floating(a), weights))  # products of integers could overflow
+    total = weights.sum(axis, keepdims=keepdims)
     result = (a * weights).sum(axis, keepdims=keepdims) / total
     return (result, np.broadcast_to(total, result.shape)) if returned else result
 
@@ -193,6 +194,7 @@ def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = Non
 
 @implements(np.bincount, arrays=2)
 def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
+    x = x if x.size else converted(x, np.intp)  # an empty list comes as floats
     counts = without_derivative(np.bincount, (x, None, minlength), {}, "np.bincount")
     return counts if weights is None else written(np.zeros_like(counts, float), x, weights, add=True)
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..core.node import Array, dtype_of
 from ..core.op import Op, Rule
+from .arithmetic import cbrt
 from .pointwise import ANY, INSIDE_ONE, POSITIVE, Interval, cases_over, libm, pointwise
-from .transcendental import sigmoid
+from .transcendental import exp2, expm1, log1p, sigmoid
 
 _UNIT: Interval = (0.1, 0.9)
 _TWO_OVER_ROOT_PI, _ROOT_TWO_PI = 2 / math.sqrt(math.pi), math.sqrt(2 * math.pi)
@@ -53,6 +54,9 @@ _yv: Op = _of_order(
     "yv", lambda g, out, x, *, order: g * (_yv(x, order=order - 1) - _yv(x, order=order + 1)) / 2, POSITIVE
 )
 _iv: Op = _of_order("iv", lambda g, out, x, *, order: g * (_iv(x, order=order - 1) + _iv(x, order=order + 1)) / 2, ANY)
+_kv: Op = _of_order(
+    "kv", lambda g, out, x, *, order: -g * (_kv(x, order=order - 1) + _kv(x, order=order + 1)) / 2, POSITIVE
+)
 
 _special("erf", lambda g, out, x: g * (_TWO_OVER_ROOT_PI * np.exp(-x * x)), formula=libm("erf"))
 _special("erfc", lambda g, out, x: g * (-_TWO_OVER_ROOT_PI * np.exp(-x * x)), formula=libm("erfc"))
@@ -101,4 +105,9 @@ _special("y0", lambda g, out, x: -g * _yv(x, order=1), over=[POSITIVE])
 _special("y1", lambda g, out, x: g * (_yv(x, order=0) - _yv(x, order=2)) / 2, over=[POSITIVE])
 _special("i0", lambda g, out, x: g * _iv(x, order=1))
 _special("i1", lambda g, out, x: g * (_iv(x, order=0) + _iv(x, order=2)) / 2)
-SPECIAL["expit"] = sigmoid
+_special("k0", lambda g, out, x: -g * _kv(x, order=1), over=[POSITIVE])
+_special("k1", lambda g, out, x: -g * (_kv(x, order=0) + _kv(x, order=2)) / 2, over=[POSITIVE])
+_special("exp1", lambda g, out, x: -g * (np.exp(-x) / x), over=[POSITIVE])
+_special("expi", lambda g, out, x: g * (np.exp(x) / x), over=[POSITIVE])
+_special("exp10", lambda g, out, x: g * (out * math.log(10)))
+SPECIAL.update(expit=sigmoid, log1p=log1p, expm1=expm1, exp2=exp2, cbrt=cbrt)

@@ -111,6 +111,9 @@ np.add.reduceat(v > 0, [0, 2]) * v[0]; np.piecewise(v[0], [v[0] < 0, v[0] >= 0],
 np.unique_counts(v); np.unique_inverse(v); np.union1d(v, w); np.intersect1d(v, v[:2]); np.setdiff1d(v, v[:2])
 np.setxor1d(v, v[:2]); np.histogram_bin_edges(v, 3); np.histogram2d(v, w, [2, 3], weights=p, density=True)
 np.histogramdd(m, 2, weights=p[:3])[0]
+sp.k0(p); sp.k1(p); sp.exp1(p); sp.expi(v); sp.exp10(v); sp.exp2(v); sp.log1p(p); sp.expm1(v); sp.cbrt(v)
+np.logspace(0, v[0], 3, base=2); np.linspace(-3 * p[0], 0, 5, dtype=int) * p[0]; np.bincount([], v[:0], 2) * v[0]
+np.gradient(v, np.array([9, 4, 3, 1, 0], np.uint8))
 """.strip()
     .replace("\n", "; ")
     .split("; ")

@@ -24,6 +24,7 @@ VALUES = {
     "mean of float16": (lambda x: np.mean(x.astype(np.float16)), [6e4, 6e4]),
     "nanvar without freedom": (lambda x: np.nanvar(x, ddof=2), [1, nan, 2]),
     "cov without freedom": (lambda x: np.cov(x, ddof=5), [1, 2, 4]),
+    "average of short integers": (lambda x: np.average(x.astype(np.int8), weights=np.int8([9, 9])), [100, 120]),
     "modf of inf": (lambda x: np.modf(x)[0], [inf, 1.5]),
     "cond of zeros": (np.linalg.cond, np.zeros((2, 2))),
     "cond of a singular matrix": (lambda x: np.linalg.cond(x, 1), np.ones((2, 2))),
