@@ -131,7 +131,7 @@ def loop_kernel(domain: Shape, operations: tuple[Any, ...]) -> tuple[Kernel, int
 
     register = max(1, vector_bytes() // itemsize)
     smooth = all(pattern[axis] in (0, 1) for pattern in patterns)
-    unroll = 1 if not smooth or cost > 100 else 4 if cost <= 4 else 2
+    unroll = 1 if not smooth or cost > 100 else 4 if cost <= 8 else 2
     vectorised = axes.index(axis)
     width = min(register * unroll, lengths[vectorised])
     # A sum over the outermost loop is done by each task in a row of its own, which the caller then adds up.

@@ -79,7 +79,7 @@ def _walk(seeds: Seeds, bit: int, floor: int, lifted: bool, visit: Visitor | Non
                 if term is None:
                     continue
                 if kind is not Patch:
-                    term = _conform(term, like, lifted)
+                    term = conformed(term, like, lifted)
                 elif term.base is not None:
                     term, ours = _patched(term, term.base, owned, like, lifted)
                 else:
@@ -92,6 +92,11 @@ def _walk(seeds: Seeds, bit: int, floor: int, lifted: bool, visit: Visitor | Non
                 heappush(queue, parent.rank)
             elif entry[2]:
                 entry[1] += term
+            elif (
+                type(term) is np.ndarray and op.rules and term.base is None and term is not g and type(g) is not Bundle
+            ):
+                term += entry[1]  # the rule has just made this array
+                entry[1:] = term, term.ndim > 0
             else:
                 total = entry[1] = entry[1] + term
                 entry[2] = type(total) is np.ndarray
@@ -124,7 +129,7 @@ def _lift(x: Array) -> Array:
     return x if isinstance(x, Handle) else Handle.wrap(Node(x))
 
 
-def _conform(term: Array, like: Array, lifted: bool) -> Array:
+def conformed(term: Array, like: Array, lifted: bool = False) -> Array:
     """Undo broadcasting and casting: give `term` the shape and dtype of the input that it belongs to."""
     if type(term) is Bundle:
         return term

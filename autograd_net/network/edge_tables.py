@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.collector import collector_paused
 from .units import Name, checked_name, checked_names, listed
 
 Parents = dict[Name, dict[Name, Any]]  # for each unit in order of appearance, its parents and any given weights
@@ -53,6 +54,7 @@ def _name(cell: Any, row: int) -> Name:
     return checked_name(cell)
 
 
+@collector_paused()
 def parents_of(edges: Any, source: Any, target: Any, weight: Any) -> Parents:
     """Repeated edges merge, unless their weights differ."""
     parents: Parents = defaultdict(dict)

@@ -13,6 +13,7 @@ import numpy as np
 from ..arrays.operands import as_tensor, converted, operand
 from ..arrays.parameter import Parameter
 from ..arrays.tensor import Tensor
+from ..core.collector import collector_paused
 from ..core.errors import UnsupportedError
 from ..core.extras import optional
 from ..core.node import Array, Handle, value_of
@@ -128,6 +129,7 @@ class Network(Structure):
         net._build(parents, inputs, outputs, activation, output_activation, 1, bias, 0.0, constants=True)
         return net
 
+    @collector_paused()
     def _build(
         self,
         parents: edge_tables.Parents,

@@ -81,7 +81,7 @@ class Structure:
         name, size, activation = self._new_name(name), _checked_size(size), activations.checked(activation)
         if dropout:
             check_rate(dropout)
-        sizes = {p if type(p) is str else checked_name(p): self._unit(p, "parent").size for p in parents}
+        sizes = {p if type(p) in (str, int) else checked_name(p): self._unit(p, "parent").size for p in parents}
         weights, biases = initial_values(self._init, self._rng, sum(sizes.values()), size, self.dtype)
         self._edit()[name] = Unit(size, activation, sizes, weights, biases if bias else None, dropout)
         return name

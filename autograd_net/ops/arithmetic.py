@@ -9,6 +9,7 @@ from ..core.graph import Spec
 from ..core.native import Lanes, Lowering, Operand
 from ..core.node import Array
 from ..core.op import Case, Floats, Op
+from ..core.walk import conformed
 from .pointwise import ANY, POSITIVE, batch_aligned, cases_over, libm, pointwise
 
 # Python's operators, because on scalars they are ten times as fast as the ufuncs.
@@ -25,7 +26,7 @@ subtract = pointwise(
     "subtract",
     operator.sub,
     lambda g, out, x, y: g,
-    lambda g, out, x, y: -g,
+    lambda g, out, x, y: -(conformed(g, y) if g.ndim else g),  # summed first, so that there is less to negate
     formula=operator.sub,
     kinds="fi",
     keeps_nan=True,
@@ -75,10 +76,10 @@ divide.absorbs_as(
 )
 
 square = pointwise(
-    "square", np.square, lambda g, out, x: g * (x + x), formula=lambda x: x * x, kinds="fi", keeps_nan=True
+    "square", np.square, lambda g, out, x: g * x * 2, formula=lambda x: x * x, kinds="fi", keeps_nan=True
 )
 sqrt = pointwise(
-    "sqrt", np.sqrt, lambda g, out, x: g / (out + out), formula=libm("sqrt"), over=[POSITIVE], keeps_nan=True
+    "sqrt", np.sqrt, lambda g, out, x: g / (2 * abs(out)), formula=libm("sqrt"), over=[POSITIVE], keeps_nan=True
 )
 cbrt = pointwise("cbrt", np.cbrt, lambda g, out, x: g / (3 * out * out), formula=libm("cbrt"), over=[POSITIVE])
 power = pointwise(

@@ -1,6 +1,5 @@
 """Solving and factoring, on stacks of matrices. As in NumPy, `cholesky` and `eigh` read only one triangle."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +7,9 @@ import numpy as np
 
 from ..core.derivative import rule_from
 from ..core.errors import UnsupportedError
-from ..core.graph import Spec
-from ..core.native import Lowering, Operand
 from ..core.node import Array, Bundle
 from ..core.op import Case, Floats, Op
+from .elimination import native_cholesky, native_lower_inverse, native_solve
 from .pointwise import batch_aligned
 
 
@@ -36,7 +34,9 @@ def _eye(a: Array) -> np.ndarray:
 
 def _lower_half(a: Array) -> Array:
     """The lower triangle with its diagonal halved."""
-    return a * (np.tri(a.shape[-1], dtype=a.dtype) - _eye(a) / 2)
+    weights = np.tri(a.shape[-1], dtype=a.dtype)
+    np.fill_diagonal(weights, 0.5)
+    return a * weights
 
 
 def _over_gaps(a: Array, values: Array) -> Array:
@@ -54,6 +54,7 @@ solve: Op = Op(
     "solve",
     np.linalg.solve,
     joint_rule=_solve_rule,
+    native=native_solve,
     batch=batch_aligned,
     cases=[
         Case(Floats(a, -0.4, 0.4), Floats(b), prepare=lambda a, b: [_dominant(a), b])
@@ -76,37 +77,12 @@ def _lower_inverse(a: np.ndarray) -> np.ndarray:
     return result
 
 
-def _emit_lower_inverse(code: Any, dtype: Any, count: int, n: int) -> None:
-    """Forward substitution, on a strip of columns at a time."""
-
-    def strip(a: Any, x: Any, first: Any, width: int) -> None:
-        columns = code.vector([code.constant(k) for k in range(width)]) + first
-        with code.loop(0, n) as i:
-            row = code.variable(columns.equals(i).astype(dtype))
-            with code.loop(first, i) as k:
-                row.value = row.value - a[i * n + k] * (x + (k * n + first)).load(width)
-            (x + (i * n + first)).store(row.value / a[i * n + i])
-
-    width = min(n, 4 * code.register_width(dtype))
-    with code.loop(0, count * n * n, n * n) as start:
-        a, x = code.pointer(0, dtype) + start, code.pointer(1, dtype) + start
-        with code.loop(0, n - n % width, width) as first:
-            strip(a, x, first, width)
-        if n % width:
-            strip(a, x, n - n % width, n % width)
-
-
-def _lower_inverse_native(lowering: Lowering, result: Spec, a: Operand) -> Operand | None:
-    settings = (result.dtype, math.prod(a.shape[:-2]), a.shape[-1])
-    return lowering.routine(_emit_lower_inverse, settings, [result], a)[0] if a.shape[-1] <= 256 else None
-
-
 lower_inverse = Op(
     "lower_inverse",
     _lower_inverse,
     [lambda g, out, a: np.tril(-out.mT @ g @ out.mT)],
     batch=batch_aligned,
-    native=_lower_inverse_native,
+    native=native_lower_inverse,
     cases=_cases(),
 )
 
@@ -117,7 +93,9 @@ def _cholesky_rule(g: Array, out: Array, a: Array) -> Array:
     return _lower_half(share + share.mT)
 
 
-cholesky = _matrix_op("cholesky", np.linalg.cholesky, _cholesky_rule)
+cholesky = Op(
+    "cholesky", np.linalg.cholesky, [_cholesky_rule], batch=batch_aligned, native=native_cholesky, cases=_cases()
+)
 
 
 def _signed_svd(a: np.ndarray) -> tuple[Array, Array, Array, Array]:

@@ -1,5 +1,6 @@
 """Folding and scanning along axes. `axes` is a sorted tuple with no negative entry."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -34,9 +35,17 @@ def _batch_reduction(op: Op, batched: Sequence[bool], x: Array, *, axes: Shape, 
 
 
 def _reduction(name: str, ufunc: np.ufunc, rule: Rule, combine: Formula, start: float) -> Op:
+    def forward(x: Array, *, axes: Shape, keepdims: bool) -> Array:
+        # NumPy is slow on many short rows. Under eight entries it folds them in this same order.
+        many = type(x) is np.ndarray and x.size > 1000 and x.dtype.char in "fd"
+        if many and axes == (x.ndim - 1,) and 1 < x.shape[-1] < 8:
+            result = functools.reduce(ufunc, [x[..., k] for k in range(x.shape[-1])])
+            return result[..., None] if keepdims else result
+        return ufunc.reduce(x, axes, keepdims=keepdims)
+
     return Op(
         name,
-        lambda x, *, axes, keepdims: ufunc.reduce(x, axes, keepdims=keepdims),
+        forward,
         [rule],
         batch=_batch_reduction,
         native=lambda lowering, result, x, *, axes, keepdims: lowering.reduce(combine, start, result, x, axes),
@@ -50,8 +59,9 @@ def _sum_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) ->
 
 
 def _extreme_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
-    chosen = (x == _kept(out, x, axes)) | (x != x)
-    return _kept(g, x, axes) / chosen.sum(axes, g.dtype, keepdims=True) * chosen
+    shares = ((x == _kept(out, x, axes)) | (x != x)).astype(g.dtype)
+    shares *= _kept(g, x, axes) / total(shares, axes=axes, keepdims=True)
+    return shares
 
 
 def _products_before(x: Array) -> Array:

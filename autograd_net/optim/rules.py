@@ -16,11 +16,11 @@ from .base import Optimizer, check
 Rate = float | Callable[[Array], Array]
 
 
-def _flushed(x: Array) -> Array:
+def _flushed(decayed: Array, fresh: Array) -> Array:
     """A running average that decays to zero would pass through subnormal numbers, which are slow on many processors."""
-    info = np.finfo(x.dtype)
+    info = np.finfo(decayed.dtype)
     floor = float(info.tiny) * 2.0 ** (info.nmant + 10)
-    return (x + floor) - floor  # rounds to a multiple of 1024 times the least normal number
+    return decayed + floor + fresh - floor  # their sum, as a multiple of 1024 times the least normal number
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Momentum(_Rule):
 
     def _step(self, g: Array, lr: Array, steps: Array, *memory: Array) -> tuple[Array, ...]:
         alpha = float(self.momentum)
-        velocity = _flushed(alpha * memory[0] - lr * g)
+        velocity = _flushed(alpha * memory[0], -lr * g)
         return alpha * velocity - lr * g if self.nesterov else velocity, velocity
 
 
@@ -98,7 +98,7 @@ class Impulse(_Rule):
 
     def _step(self, g: Array, lr: Array, steps: Array, *memory: Array) -> tuple[Array, ...]:
         alpha = float(self.momentum)
-        step = _flushed(alpha * memory[0] - (1 - alpha) * lr * g)
+        step = _flushed(alpha * memory[0], (alpha - 1) * lr * g)
         return step, step
 
 
@@ -122,7 +122,7 @@ class Adam(_Rule):
     def _step(self, g: Array, lr: Array, steps: Array, *memory: Array) -> tuple[Array, ...]:
         b1, b2 = float(self.beta1), float(self.beta2)
         scale, spread = converted(-lr / (1 - b1**steps), g.dtype), converted(1 / (1 - b2**steps), g.dtype)
-        mean, square = _flushed(b1 * memory[0] + (1 - b1) * g), _flushed(b2 * memory[1] + (1 - b2) * (g * g))
+        mean, square = _flushed(b1 * memory[0], (1 - b1) * g), _flushed(b2 * memory[1], (1 - b2) * (g * g))
         return scale * mean / (np.sqrt(square * spread) + float(self.eps)), mean, square
 
 

@@ -11,7 +11,7 @@ from timing import best, once, table
 
 import autograd_net as ag
 
-SECONDS_A_FIT = 0.25  # our time is that of whole calls of `fit`, with their checks and their tracing
+SECONDS_A_FIT = 0.7  # our time is that of whole calls of `fit`, with their checks and their tracing
 
 
 def fit(net, X, Y, batch, epochs):

@@ -118,6 +118,13 @@ def test_a_converted_array_cannot_pretend_to_be_a_view():
         ag.grad(f)(np.ones(2))
 
 
+def test_many_short_rows_reduce_exactly_as_in_numpy(rng):
+    x = rng.normal(size=(400, 7))
+    for reduce in (np.sum, np.prod, np.max):
+        assert_array_equal(reduce(ag.parameter(x), -1).numpy(), reduce(x, -1))
+    assert_array_equal(ag.grad(lambda y: np.max(x - y, 1).sum())(np.zeros(7)), -np.bincount(x.argmax(1)))
+
+
 def test_splitting_a_large_array_warns():
     with pytest.warns(ag.SlowPathWarning, match="np.stack"):
         assert_array_equal(ag.grad(lambda x: np.asarray(x).sum())(np.zeros(1001)), np.ones(1001))

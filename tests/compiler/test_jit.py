@@ -152,6 +152,21 @@ def test_matrix_products(sizes, dtype, rng):
         assert_allclose(ours, theirs, atol=3000 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(1, 1), (7, 1), (2, 19, 11), (100, 3)])
+def test_native_elimination(shape, dtype, rng):
+    def f(a, b):
+        return np.linalg.solve(a, b), np.linalg.cholesky(a @ a.mT + np.eye(shape[-2], dtype=dtype))
+
+    a, b = rng.normal(size=(*shape[:-1], shape[-2])).astype(dtype), rng.normal(size=shape).astype(dtype)
+    compiled = ag.jit(f)
+    for ours, theirs in zip(compiled(a, b), f(a, b), strict=True):
+        assert_allclose(ours, theirs, atol=1e4 * np.finfo(dtype).eps)
+    assert "numpy" not in str(compiled.plan(a, b))
+    with pytest.raises(np.linalg.LinAlgError):
+        compiled(0 * a, b)
+
+
 def test_an_empty_slice_can_be_read_and_written():
     def shifted(x):
         y = x * 2
