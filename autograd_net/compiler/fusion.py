@@ -47,7 +47,7 @@ def _without_copies(steps: Sequence[Step]) -> list[Step]:
 
 
 def _place(access: Access) -> tuple[Any, ...]:
-    return access.buffer.merged, access.offset, access.strides, access.index
+    return access.buffer.merged, access.offset, access.strides, access.shift
 
 
 class _Group:
@@ -91,58 +91,65 @@ class _Group:
             self.written[store.target.buffer.merged] = _is_plain(store)
 
     def calls(self, spans: dict[Buffer, list[int]]) -> list[Call]:
-        """The kernel, which names no buffer and so serves every group of the same form, with its arguments."""
-        operations: list[Any] = []
-        names: dict[str, None] = {}
-        addresses: dict[tuple[Buffer, int], int] = {}
-        held: dict[Buffer, dict[tuple[Any, ...], int]] = {}  # what is already in a register
-
-        def address(access: Access) -> int:
-            return addresses.setdefault((access.buffer.merged, access.offset), len(addresses))
-
-        def number(operation: Any) -> int:
-            operations.append(operation)
-            return len(operations) - 1
-
-        def visit(x: Expression) -> int:
-            if isinstance(x, Apply):
-                names[x.name] = None
-                return number(Operation(x.formula, tuple([visit(arg) for arg in x.args]), x.dtypes, x.dtype))
-            known = held.setdefault(x.buffer.merged, {})
-            if (place := _place(x)) not in known:
-                known[place] = number(Load(address(x), x.dtype, x.strides, None if x.index is None else visit(x.index)))
-            return known[place]
-
+        """The kernel with its arguments, and then any that add up its tasks' partial sums."""
+        body = _Body()
         for store in self.stores:
-            value, target = visit(store.value), store.target
-            if target is None:
-                continue
-            if store.combine:
-                names["scatter" if store.start is None else "reduce"] = None
-            buffer, plain = target.buffer.merged, _is_plain(store)
-            if plain and held.get(buffer, {}).get(_place(target)) == value:
-                continue
-            if plain and store.value.dtype != target.dtype:
-                value = number(Operation(_same, (value,), (target.dtype,), target.dtype))
-            held[buffer] = {_place(target): value} if plain else {}
-            private = buffer.temporary and spans[buffer][0] == spans[buffer][1] and len(self.places[buffer]) == 1
-            if not (plain and private):
-                index = None if target.index is None else visit(target.index)
-                number(Save(address(target), target.dtype, target.strides, index, value, store.combine, store.start))
-        if not any(type(x) is not Load for x in operations):
+            buffer = store.target.buffer.merged if store.target else None
+            local = buffer and buffer.temporary and spans[buffer][0] == spans[buffer][1]
+            body.add(store, private=bool(buffer and local and len(self.places[buffer]) == 1))
+        if all(type(x) is Load for x in body.operations):
             return []
-        kernel, tasks, shared = loop_kernel(self.domain, tuple(operations))
-        arguments, totals = list(addresses), []
-        for save in (x for x in operations if type(x) is Save and x.address in shared):
+        kernel, tasks, shared = loop_kernel(self.domain, tuple(body.operations))
+        arguments, totals, saves = list(body.addresses), [], [x for x in body.operations if type(x) is Save]
+        for save in (x for x in saves if x.address in shared):
             size = shared[save.address]
             rows, whole = allocate((tasks, size), save.dtype), Ref(*arguments[save.address], (size,), (1,))
             arguments[save.address], total = (rows.buffer, 0), _Group(squeezed(rows.shape))
             total.add(Store(total.domain, whole.over(rows.shape), rows.over(rows.shape), save.combine, save.start))
             totals += total.calls(spans)
-        written = [arguments[x.address][0] for x in operations if type(x) is Save]
-        shown = [name for name in names if name] or ["copy"]
+        shown = [name for name in body.names if name] or ["copy"]
         label = f"{', '.join(shown[:4] + ['…'] * (len(shown) > 4))} over {self.domain}"
-        return [Call(kernel, arguments, tasks, label, written), *totals]
+        return [Call(kernel, arguments, tasks, label, [arguments[x.address][0] for x in saves]), *totals]
+
+
+class _Body:
+    """One turn of a loop as numbered operations. They name no buffer, so groups of one form share a kernel."""
+
+    def __init__(self) -> None:
+        self.operations: list[Any] = []
+        self.addresses: dict[tuple[Buffer, int], int] = {}
+        self.names: dict[str, None] = {}
+        self._held: dict[Buffer, dict[tuple[Any, ...], int]] = {}  # what is already in a register
+
+    def _number(self, operation: Any) -> int:
+        self.operations.append(operation)
+        return len(self.operations) - 1
+
+    def _where(self, x: Access) -> tuple[int, Any, Any, int | None]:
+        address = self.addresses.setdefault((x.buffer.merged, x.offset), len(self.addresses))
+        return address, x.buffer.dtype, x.strides, None if x.shift is None else self._value(x.shift)
+
+    def _value(self, x: Expression) -> int:
+        if isinstance(x, Apply):
+            self.names[x.name] = None
+            return self._number(Operation(x.formula, tuple(map(self._value, x.args)), x.dtypes, x.dtype))
+        known = self._held.setdefault(x.buffer.merged, {})
+        if (place := _place(x)) not in known:
+            known[place] = self._number(Load(*self._where(x)))
+        return known[place]
+
+    def add(self, store: Store, private: bool) -> None:
+        """A `private` target is needed nowhere else, so it can stay in a register."""
+        value, target, plain = self._value(store.value), store.target, _is_plain(store)
+        if target is None or (plain and self._held.get(target.buffer.merged, {}).get(_place(target)) == value):
+            return
+        if store.combine:
+            self.names["scatter" if store.start is None else "reduce"] = None
+        if plain and store.value.dtype != target.dtype:
+            value = self._number(Operation(_same, (value,), (target.dtype,), target.dtype))
+        self._held[target.buffer.merged] = {_place(target): value} if plain else {}
+        if not (plain and private):
+            self._number(Save(*self._where(target), value, store.combine, store.start))
 
 
 def _same(x: Any) -> Any:
@@ -150,7 +157,7 @@ def _same(x: Any) -> Any:
 
 
 def _is_plain(store: Store) -> bool:
-    return store.combine is None and store.target is not None and store.target.index is None
+    return store.combine is None and store.target is not None and store.target.shift is None
 
 
 def _grouped(steps: Sequence[Step], largest: int) -> list[Any]:

@@ -227,7 +227,7 @@ class Lowering:
             term = _applied(_checked_offset(x.shape[k], x.strides[k]), INT64, spread)
             offset = term if offset is None else _applied(operator.add, INT64, offset, term)
         strides = x.strides[:axis] + (0,) * len(middle) + x.strides[end:]
-        return shape, Ref(x.buffer, x.offset, shape, strides).over(shape)._replace(index=offset)
+        return shape, Ref(x.buffer, x.offset, shape, strides).over(shape)._replace(shift=offset)
 
     def take(self, result: Spec, x: Value, indices: Sequence[Value], axis: int) -> Lazy:
         return Lazy(self._indexed(self.stored(x), indices, axis)[1], result.shape)
@@ -316,7 +316,7 @@ class Lowering:
             shape, stride = x.shape[1:], x.strides[0]
             position = _affine(stride * (length - 1), -stride) if reverse else _affine(0, stride)
             offset = _applied(position, INT64, counter.over(shape))
-            return Ref(x.buffer, x.offset, shape, x.strides[1:]).over(shape)._replace(index=offset)
+            return Ref(x.buffer, x.offset, shape, x.strides[1:]).over(shape)._replace(shift=offset)
 
         outputs = self.lower(body, [*carries, *(Lazy(row(x), x.shape[1:]) for x in xs), *extras])
         stacks = [allocate((length, *y.shape), y.dtype) for y in outputs[len(carries) :]]

@@ -20,7 +20,7 @@ from .simplify import simplified
 from .steps import Buffer, Call, LoopEdge, NumPyCall, Ref, allocate, lifetimes
 
 _BY_ADDRESS = 2**14  # bytes; a larger input or output is used where it lies instead of being copied
-_LONG_GRAPH = 20_000  # instructions; past this, kernels are kept so small that they repeat, and LLVM has little to do
+_LONG_GRAPH = 20_000  # instructions
 
 
 class Plan:
@@ -155,7 +155,16 @@ def _nan_count(lowering: Lowering, arrays: Sequence[Ref]) -> Ref:
 
 
 def _limits(graph: Graph) -> tuple[int, int]:
-    return (24, 60) if len(graph.instructions) < _LONG_GRAPH else (1, 2)
+    """The most ops in an expression and in a kernel.
+
+    LLVM's time goes with the number of different kernels. So in a long graph they are kept small enough to repeat,
+    unless the graph repeats itself, as an unrolled loop does.
+    """
+    if len(graph.instructions) < _LONG_GRAPH:
+        return 24, 60
+    ops = [id(step.op) for step in graph.instructions]
+    stretches = {tuple(ops[k : k + 16]) for k in range(0, len(ops), 7)}
+    return (12, 24) if len(stretches) <= 300 else (1, 2)
 
 
 @lru_cache(64)

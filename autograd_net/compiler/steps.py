@@ -84,12 +84,12 @@ def allocate(shape: Shape, dtype: np.dtype[Any], innermost: int | None = None, w
 
 
 class Access(NamedTuple):
-    """The element at `offset + strides . position + index` of a buffer, for each position of a loop."""
+    """The element at `offset + strides . position + shift` of a buffer, for each position of a loop."""
 
     buffer: Buffer
     offset: int
     strides: Shape
-    index: Any  # an Expression, or None
+    shift: Any  # an Expression, or None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -115,8 +115,8 @@ def accesses(expression: Expression, found: list[Access]) -> list[Access]:
             accesses(arg, found)
     else:
         found.append(expression)
-        if expression.index is not None:
-            accesses(expression.index, found)
+        if expression.shift is not None:
+            accesses(expression.shift, found)
     return found
 
 
@@ -133,8 +133,8 @@ class Store:
     ) -> None:
         self.domain, self.target, self.value, self.combine, self.start = domain, target, value, combine, start
         self.reads = accesses(value, [])
-        if target is not None and target.index is not None:
-            accesses(target.index, self.reads)
+        if target is not None and target.shift is not None:
+            accesses(target.shift, self.reads)
         self.is_copy = False  # of a whole buffer, ahead of a write: not needed if nothing reads the original again
 
     def buffers(self) -> Iterator[Buffer]:

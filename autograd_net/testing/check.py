@@ -199,9 +199,9 @@ def _described(fault: Fault, subject: Subject, order: int, mode: str, culprit: A
 
 def _snippet(f: Any, arguments: Sequence[Any], settings: _Settings) -> str:
     def name(function: Any, fallback: str) -> str:
-        if function and getattr(np, getattr(function, "__name__", ""), None) is function:
-            return f"np.{function.__name__}"
         own = getattr(function, "source", None) or getattr(function, "__name__", "<")
+        if getattr(np, own, None) is function:
+            return f"np.{own}"
         return fallback if own.startswith("<") else own
 
     call = [name(f, "model" if hasattr(f, "parameters") else "f"), *(repr(map_tree(_Literal, x)) for x in arguments)]
