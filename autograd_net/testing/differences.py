@@ -51,7 +51,7 @@ class _Windows:
         slopes = (_RATIO**2 * central[1:] - central[:-1]) / (_RATIO**2 - 1)
         jumps = (_RATIO * spread[1:] - spread[:-1]) / (_RATIO - 1)  # right slope minus left; zero where smooth
         self.steps, self.slope, self.jump = h[:-3], slopes[1:-1], jumps[2:]
-        rounding = 2 * of_window(noise / h, np.maximum)
+        self.rounding = rounding = 2 * of_window(noise / h, np.maximum)
         self.drift = np.maximum(abs(slopes[:-2] - self.slope), abs(slopes[2:] - self.slope)) + rounding
         self.error = self.drift + abs(self.jump)
         self.jump_drift = abs(jumps[1:-1] - self.jump) + rounding
@@ -104,8 +104,14 @@ def judge(line: Line, claims: np.ndarray, noise: Callable[[], np.ndarray | float
             verdict, precise = _weigh(windows, claims, line)
             if (precise | still | undefined | (verdict.finding == KINK)).all():
                 return verdict._replace(finding=np.where(still, ZERO, verdict.finding))
-        top, bottom = _rung(line.reach * 1e9), _rung(_SHORTEST_STEP)
-        verdict, _ = _weigh(ladder.windows(top, bottom, 0), claims, line)
+        # Far outside its usual range a function may be very slow, so go there only while rounding hides the slope.
+        for longest in (4, 1e3, 1e6, 1e9):
+            top, bottom = _rung(line.reach * longest), _rung(_SHORTEST_STEP)
+            windows = ladder.windows(top, bottom, 0)
+            verdict, precise = _weigh(windows, claims, line)
+            hidden = (windows.rounding[0] > 1e-6 * windows.steepness[0]) & (verdict.finding != WRONG)
+            if not (hidden & ~precise & ~np.asarray(still)).any():
+                break
         if (verdict.finding == WRONG).any():
             verdict, _ = _weigh(ladder.windows(top, bottom, noise()), claims, line)
         return verdict._replace(finding=np.where(still, ZERO, verdict.finding))
@@ -141,6 +147,8 @@ def _weigh(w: _Windows, claims: np.ndarray, line: Line) -> tuple[Verdict, np.nda
     against &= ~(w.leap > 1e-6 * abs(w.slope))
     against &= ~(sharpest_fit < miss / 6)
     against &= ~(w.flat & (fits & settled).any(0) & (w.steps < 1e-2))
+    # Very short steps move some terms of a sum and not others, so any longer ones that fit overrule them.
+    against &= ~((w.steps < _PAST_FLOAT32) & (np.where(fits & settled, w.error, np.inf).min(0) < miss / 6))
     # Long steps see the trend of a staircase or a ripple, not its slope; shorter ones must not contradict them.
     for k in np.flatnonzero(against.any(1)):
         against[k] &= ~(

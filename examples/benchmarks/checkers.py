@@ -1,5 +1,6 @@
 """How many planted faults each library's gradient checker catches, and how often it condemns a correct rule.
 
+Faults go into every rule, on the first two test cases of its op.
 Every checker gets the same random points from the op's test domain, and its default settings. Ours is also run with
 strategies. The peers see the op as an opaque function with a rule, so faults of second order cannot be put to them.
 """
@@ -97,7 +98,7 @@ def searching(f, order):
 def rows():
     rng, counts = np.random.default_rng(0), Counter()
     checkers = {"Ours": by_us, **PEERS}
-    for name, kind, faulty, order in mutants():
+    for name, kind, faulty, order in mutants([name for name in DIFFERENTIABLE if name.endswith(("-0", "-1"))]):
         point = faulty.point(rng)
         if not (found := condemns(searching, faulty, order)):
             print("missed:", name, kind)

@@ -58,7 +58,7 @@ def test_values_and_dtypes_equal_numpys(call, dtype):
     f, arrays = prepared(call, dtype)
     tolerance = 1e-11 if dtype == np.float64 else 2e-4
     for ours, theirs in zip(f(*map(ag.parameter, arrays)), f(*arrays), strict=True):
-        ours, theirs = ag.tensor(ours).numpy(), np.asarray(theirs)
+        ours, theirs = ag.tensor(ours).numpy(), np.asarray(theirs).real  # NumPy 2.5 gives real eigenvalues as complex
         assert ours.shape == theirs.shape
         assert ours.dtype == theirs.dtype or "tolist" in call
         assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)

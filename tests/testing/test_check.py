@@ -67,6 +67,17 @@ def test_no_false_alarm(f):
     assert check_gradients(f, arrays(3), max_examples=40).checked
 
 
+def test_a_function_is_not_called_far_from_the_point_without_need():
+    seen = []
+    with pytest.raises(AssertionError, match="wrong derivative"):
+        check_gradients(lambda x: seen.append(abs(x)) or np.sin(x), 1.0, gradient=np.sin)
+    assert max(seen) < 20
+
+
+def test_cancellation_in_code_that_we_cannot_see_is_no_alarm():
+    assert check_gradients(lambda x: np.sum((x + 1e5) ** 2 - 1e10 - 2e5 * x), X / 2, gradient=lambda x: 2 * x).checked
+
+
 def test_a_kink_is_checked_by_its_two_slopes():
     assert check_gradients(ag.relu, 0.0) == (0, 1, 0)
 
