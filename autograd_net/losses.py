@@ -62,7 +62,7 @@ class Loss:
         output, target = floating(as_tensor(given[0])), as_tensor(given[1])
         if weights is not None and (weights := as_tensor(given[2])).shape != output.shape[:1]:
             raise ValueError(f"give one weight for each example: {output.shape[:1]}, not shape {weights.shape}")
-        total, count = self.total(output, self.targets(target, output.shape), weights)
+        total, count = self._total(output, self.targets(target, output.shape), weights)
         count = count if weights is None else converted(floating(weights).mean(), total.dtype) * count
         result = total / count if self.reduction == "mean" else total
         return result if any(isinstance(x, Handle) for x in given) else value_of(result)
@@ -70,7 +70,7 @@ class Loss:
     def _user_code(self) -> list[Any]:
         return [self.per_example]
 
-    def total(self, output: Array, target: Array, weights: Array | None) -> tuple[Array, int]:
+    def _total(self, output: Array, target: Array, weights: Array | None) -> tuple[Array, int]:
         """The weighted sum of the terms for checked targets, and their number."""
         terms = self.per_example(output, converted(target, output.dtype) if target.dtype.kind == "f" else target)
         if weights is None:

@@ -26,7 +26,7 @@ def signature(function):
     """Without annotations, and with a default that is an object shown by its public name."""
     known = {id(getattr(ag.losses, name)): name for name in ag.losses.__all__}
     try:
-        parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+        parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in ("self", "_state")]
     except ValueError:
         return ""
     text = str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
@@ -58,14 +58,20 @@ def entry(name, thing, with_signature=True):
         key: x for kind in ours if kind is thing or kind not in ag.Tensor.__mro__ for key, x in vars(kind).items()
     }
     for key, member in members.items():
-        if not key.startswith("_") and isinstance(member, (property, classmethod, type(entry))) and member.__doc__:
+        if (
+            not key.startswith("_")
+            and isinstance(member, (property, classmethod, type(entry)))
+            and (member.__doc__ or thing is not ag.Tensor)
+        ):
             call = "" if isinstance(member, property) else signature(getattr(thing, key))
-            lines.append(f"- `{key}{call}`: {' '.join(member.__doc__.split())}")
+            lines.append(f"- `{key}{call}`: {' '.join((member.__doc__ or '').split())}".removesuffix(": "))
     return "\n".join(lines).rstrip() + "\n"
 
 
 def api():
-    parts = [f"# API reference\n\n{NOTICE} `ag` is `autograd_net`. These names are the public API.\n"]
+    parts = [
+        f"# API reference\n\n{NOTICE} `ag` is `autograd_net`. These names are the public API, with the\nndarray methods and attributes of a Tensor that [NumPy coverage](coverage.md) lists.\n"
+    ]
     for prefix, module in MODULES.items():
         things = {name: getattr(module, name) for name in module.__all__}
         parts += [

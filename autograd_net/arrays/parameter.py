@@ -24,15 +24,15 @@ class Parameter(Tensor):
     `is_bias` exempts it from weight decay.
     """
 
-    __slots__ = ("_grad", "_name", "frozen", "is_bias", "retired")
+    __slots__ = ("_grad", "_name", "_retired", "frozen", "is_bias")
 
     def __init__(self, data: Any, name: str | None = None, is_bias: bool = False, frozen: Any = False) -> None:
         self._name, self.is_bias, self.frozen = name, is_bias, frozen
         self._grad: np.ndarray | None = None
-        self.retired = False  # its model was edited, and has new parameters
-        self.hold(np.array(value_of(floating(operand(data))), order="C"))
+        self._retired = False  # its model was edited, and has new parameters
+        self._hold(np.array(value_of(floating(operand(data))), order="C"))
 
-    def hold(self, value: Array) -> None:
+    def _hold(self, value: Array) -> None:
         """Take over `value`, which nobody else may change afterwards, as it is."""
         self._adopt(Node(value if value.ndim else value[()]))
 
@@ -52,7 +52,7 @@ class Parameter(Tensor):
             fresh.version = node.version
             self._adopt(fresh)
         else:
-            self.hold(np.asarray(node.value))
+            self._hold(np.asarray(node.value))
 
     @property
     def name(self) -> str | None:

@@ -85,7 +85,7 @@ class _Variant:
         for check in self._checks:
             if not check():
                 return False
-        return not self._parameters or not any(p.retired for p in self._parameters)
+        return not self._parameters or not any(p._retired for p in self._parameters)
 
     def run(self, data: Sequence[Array]) -> list[np.ndarray] | None:
         return self.program([*data, *(p.node.value for p in self._parameters)] if self._parameters else data)

@@ -202,7 +202,7 @@ class Structure:
         if self._layout is not None:
             self._units = self._current_units()
             for parameter in self._layout.parameters:
-                parameter.retired = True
+                parameter._retired = True
             self._layout = None
         return self._units
 

@@ -34,6 +34,10 @@ def _sech_squared_formula(x: Lanes) -> Lanes:
     return 4 * e / ((1 + e) * (1 + e))
 
 
+def _share_of_length(side: Array, length: Array) -> Array:
+    return np.where(np.isinf(side), np.sign(side), side / length)
+
+
 def _over_squared_length(g: Array, side: Array, x: Array, y: Array) -> Array:
     length = np.hypot(x, y)
     return g * (side / length / length)
@@ -58,7 +62,12 @@ tanh = _ufunc(np.tanh, _tanh_rule)
 arcsinh = _ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
 arccosh = _ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)), over=[(1.2, 4)])
 arctanh = _ufunc(np.arctanh, lambda g, out, x: g / one_minus_square(x), over=[INSIDE_ONE])
-hypot = _ufunc(np.hypot, lambda g, out, x, y: g * (x / out), lambda g, out, x, y: g * (y / out), over=[ANY, POSITIVE])
+hypot = _ufunc(
+    np.hypot,
+    lambda g, out, x, y: g * _share_of_length(x, out),
+    lambda g, out, x, y: g * _share_of_length(y, out),
+    over=[ANY, POSITIVE],
+)
 arctan2 = _ufunc(
     np.arctan2,
     lambda g, out, y, x: _over_squared_length(g, x, x, y),

@@ -40,7 +40,7 @@ class AdaptiveRate(Optimizer):
     def rate(self, state: Any) -> Any:
         return self.rule.rate(state["rule"]) * state["factor"]
 
-    def adapted(self, state: Any, error: float, parameters: Sequence[Array]) -> tuple[Any, bool]:
+    def _adapted(self, state: Any, error: float, parameters: Sequence[Array]) -> tuple[Any, bool]:
         """The state once the error is known to be `error`, and whether to take back what led to it."""
         if np.isnan(state["error"]):
             return {**state, "error": np.float64(error)}, False
@@ -56,7 +56,7 @@ class AdaptiveRate(Optimizer):
         """With `loss`, the error at the weights where `gradients` were taken, the rate is adapted first."""
         back: Sequence[Any] = [0] * len(gradients)
         if loss is not None:
-            state, worse = self.adapted(state, loss, gradients)
+            state, worse = self._adapted(state, loss, gradients)
             gradients, back = state["last"] if worse else (gradients, back)
         steps, inner = self.rule.with_rate(self.rate(state)).update(gradients, state["rule"])
         if loss is None or not self.undo:

@@ -94,7 +94,7 @@ class BoundOptimizer:
 
     def step(self, loss: Any = None) -> None:
         """Apply the parameters' gradients and clear them. Call `loss.backward()` first; `AdaptiveRate` needs `loss`."""
-        if any(p.retired for p in self.parameters):
+        if any(p._retired for p in self.parameters):
             raise RuntimeError(
                 "the network was edited since this optimizer was bound; bind it to net.parameters() again"
             )
@@ -104,6 +104,6 @@ class BoundOptimizer:
         loss = None if loss is None else np.asarray(value_of(loss)).item()
         steps, state = self.rule._update_knowing(unless_frozen(self.parameters, gradients), self.state, loss)
         for p, step in zip(self.parameters, unless_frozen(self.parameters, steps), strict=True):
-            p.hold(np.asarray(value_of(p) + step, p.dtype))
+            p._hold(np.asarray(value_of(p) + step, p.dtype))
             p.grad = None
         self.state = state

@@ -30,14 +30,14 @@ class WeightDecay:
             raise ValueError(f"form must be 'penalty', 'mix' or 'shrink', not {self.form!r}")
         check("alpha", self.alpha, 0, np.inf if self.form == "penalty" else 1)
 
-    def objective(self, loss: Array, parameters: Sequence[Parameter]) -> Array:
+    def _objective(self, loss: Array, parameters: Sequence[Parameter]) -> Array:
         """What is minimised in place of `loss`."""
         if self.form == "shrink":
             return loss
         alpha, squares = float(self.alpha), sum(np.sum(p * p) for p in parameters if self.biases or not p.is_bias)
         return loss + alpha * squares if self.form == "penalty" else alpha * loss + (1 - alpha) * squares
 
-    def steps(self, steps: Sequence[Array], parameters: Sequence[Parameter]) -> Sequence[Array]:
+    def _steps(self, steps: Sequence[Array], parameters: Sequence[Parameter]) -> Sequence[Array]:
         """What is added to the parameters in place of the optimizer's `steps`."""
         if self.form != "shrink":
             return steps

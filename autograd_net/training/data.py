@@ -105,7 +105,7 @@ class Examples:
             for rows, output in self.outputs(model):
                 if isinstance(loss, Loss):
                     weights = None if self.weights is None else self.weights[rows]
-                    part, size = loss.total(output, self.y[rows], weights)
+                    part, size = loss._total(output, self.y[rows], weights)
                     size *= 1 if weights is None else weights.mean()
                 else:
                     part, size = loss(output, self.y[rows]) * len(rows), len(rows)

@@ -228,7 +228,7 @@ class _Run:
                     whole = self.now, *whole[1:]
                 if target_error is not None and history.loss[-1] < target_error:
                     reason = reason or "target_error"
-                if reason := reason or (stopping.reason(history) if stopping else None):
+                if reason := reason or (stopping._reason(history) if stopping else None):
                     break
         except KeyboardInterrupt:
             reason = "interrupted"
@@ -285,8 +285,8 @@ class _Run:
         error = self.data.error(self.model, self.loss)
         if self.decay:
             with no_grad(), np.errstate(all="ignore"):
-                error = float(value_of(self.decay.objective(error, self.parameters)))
-        state, worse = self.optimizer.adapted(after.optimizer, error, after.weights)
+                error = float(value_of(self.decay._objective(error, self.parameters)))
+        state, worse = self.optimizer._adapted(after.optimizer, error, after.weights)
         return Snapshot(before.weights if worse else after.weights, state, after.key)
 
     def _epoch(self) -> bool:
@@ -311,7 +311,7 @@ class _Run:
     def _call_back(self, callbacks: Sequence[Callback]) -> str | None:
         hold(self.parameters, self.now.weights)
         answers = [callback(self.model, self.history) for callback in callbacks]
-        if any(p.retired for p in self.parameters):
+        if any(p._retired for p in self.parameters):
             raise RuntimeError("a callback edited the network's graph; stop the training, edit, and call fit again")
         weights = [value_of(p) for p in self.parameters]
         if any(new is not old for new, old in zip(weights, self.now.weights, strict=True)):  # a callback set weights

@@ -29,7 +29,7 @@ class EarlyStopping:
             if getattr(self, name) is not None:
                 check(name, getattr(self, name), 1)
 
-    def reason(self, history: History) -> str | None:
+    def _reason(self, history: History) -> str | None:
         best = history.best_epoch or 0
         least = history.validation_loss[best - 1]
         if self.factor is not None and history.validation_loss[-1] > least + (self.factor - 1) * abs(least):

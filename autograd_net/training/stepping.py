@@ -84,7 +84,7 @@ class Stepper:
         with training_mode(key):
             output = as_tensor(self._model(x))
         if isinstance(self._loss, Loss):
-            total, terms = self._loss.total(output, y, weights)
+            total, terms = self._loss._total(output, y, weights)
             loss = total if self._is_sum else total / (terms // len(x) * rows)
         else:
             loss = as_tensor(self._loss(output, y))
@@ -92,7 +92,7 @@ class Stepper:
             raise ValueError(f"a loss must be one number, but has shape {loss.shape}; sum it, or use ag.losses.Loss")
         if not loss.requires_grad:
             raise ValueError("the loss does not depend on the model's parameters, so there is nothing to learn from")
-        objective = self._decay.objective(loss, self._parameters) if self._decay else loss
+        objective = self._decay._objective(loss, self._parameters) if self._decay else loss
         found = gradients([(objective.node, objective.dtype.type(1))], LEAF, keep=VARYING)
         with no_grad():
             slopes = [found[p.node] if p.node in found else np.zeros(p.shape, p.dtype) for p in self._parameters]
@@ -101,7 +101,7 @@ class Stepper:
             )
             steps, after = self._optimizer.update(slopes, unflatten(structure, state))
             steps = unless_frozen(
-                self._parameters, self._decay.steps(steps, self._parameters) if self._decay else steps
+                self._parameters, self._decay._steps(steps, self._parameters) if self._decay else steps
             )
             new = [p + step for p, step in zip(self._parameters, steps, strict=True)]
             new += leaves_like(structure, after, "an optimizer's state before and after a step")
@@ -234,7 +234,7 @@ def _like(new: Array, old: Array) -> Array:
 def hold(parameters: Sequence[Parameter], weights: Sequence[Array]) -> None:
     for parameter, value in zip(parameters, weights, strict=True):
         if parameter.node.value is not value:
-            parameter.hold(value)
+            parameter._hold(value)
 
 
 def are_finite(arrays: Sequence[Array]) -> bool:

@@ -26,6 +26,8 @@ CASES = {
     "nuclear norm of zeros": (lambda x: np.linalg.norm(x, "nuc"), [[0, 0], [0, 0]], [[0, 0], [0, 0]]),
     "norm of tiny": (np.linalg.norm, [3e-200, 4e-200], [0.6, 0.8]),
     "norm of huge": (np.linalg.norm, [3e200, -4e200], [0.6, -0.8]),
+    "hypot of an infinity": (lambda x: np.hypot(x[0], x[1]), [-inf, 1], [-1, 0]),
+    "root of minus zero": (np.sqrt, [-0.0], [inf]),
     "std of equals": (np.std, [0.7, 0.7, 0.7], [0, 0, 0]),
     "powers at zero": (lambda x: x**0 + x**1 + x**2 + x**1.5, [0], [1]),
     "zero to a power": (lambda x: 0.0**x, [2], [0]),
