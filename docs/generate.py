@@ -70,7 +70,8 @@ def entry(name, thing, with_signature=True):
 
 def api():
     parts = [
-        f"# API reference\n\n{NOTICE} `ag` is `autograd_net`. These names are the public API, with the\nndarray methods and attributes of a Tensor that [NumPy coverage](coverage.md) lists.\n"
+        f"# API reference\n\n{NOTICE} `ag` is `autograd_net`. These names are the public API, with the\n"
+        "ndarray methods and attributes of a Tensor that [NumPy coverage](coverage.md) lists.\n"
     ]
     for prefix, module in MODULES.items():
         things = {name: getattr(module, name) for name in module.__all__}
