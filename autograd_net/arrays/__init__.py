@@ -1,10 +1,23 @@
 """`Tensor`, the NumPy protocols, and the NumPy functions that are composed from primitives."""
 
-from . import calculus, creation, linalg, products, rearranging, reducing, selecting, shaping, statistics, ufuncs
+from . import (
+    calculus,
+    creation,
+    einsum,
+    linalg,
+    products,
+    rearranging,
+    reducing,
+    selecting,
+    shaping,
+    statistics,
+    ufuncs,
+)
 
 __all__ = [  # imported for the functions that they register
     "calculus",
     "creation",
+    "einsum",
     "linalg",
     "products",
     "rearranging",

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..core.errors import TrackingError, UnsupportedError
 from ..core.modes import VARYING, recorded
-from ..core.node import Array, Bundle, Handle, flags_of, shape_of, value_of
-from ..core.trees import flatten, unflatten
+from ..core.node import Array, Bundle, Handle, flags_of, shape_of, value_of, wrap
+from ..core.trees import flatten, replaced, unflatten
 from ..ops.custom import flat_call
 from .operands import as_tensor, converted, is_tracked, require_real
 
@@ -54,12 +54,13 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     entry = FUNCTIONS.get(function)
     if entry is None:
         return without_derivative(function, args, kwargs, name_of(function))
-    given = [as_tensor(x) if k < len(entry.arrays) and x is not None else x for k, x in enumerate(args)]
-    options = {
-        name: as_tensor(x) if name in entry.arrays and x is not None else x
-        for name, x in kwargs.items()
-        if x is not np._NoValue and name != "out"  # type: ignore[attr-defined]
-    }
+    given, options = list(args), {}
+    for k, x in enumerate(args[: len(entry.arrays)]):
+        if not isinstance(x, Handle) and x is not None:
+            given[k] = as_tensor(x)
+    for name, x in kwargs.items():
+        if x is not np._NoValue and name != "out":  # type: ignore[attr-defined]
+            options[name] = as_tensor(x) if name in entry.arrays and x is not None else x
     try:
         result = entry.function(*given, **options)
     except TypeError as error:
@@ -104,7 +105,7 @@ def is_neutral(name: str, value: Any) -> bool:
 def _untied(result: Any) -> Any:
     """The same values under handles of their own, so that writing to them changes nothing else."""
     if isinstance(result, Handle):
-        return Handle.wrap(result.node)
+        return wrap(result.node)
     if isinstance(result, (tuple, list)):
         leaves, structure = flatten(result)
         return unflatten(structure, map(_untied, leaves))
@@ -145,11 +146,10 @@ def without_derivative(function: Any, args: Any, kwargs: dict[str, Any], name: s
         results, nesting = flatten(function(*plain, **options))
         return unflatten(nesting, [as_tensor(x) if _is_real_array(x) else x for x in results])
     places = [k for k, x in enumerate(leaves) if isinstance(x, (Handle, np.ndarray))]
-    template = [None if k in places else x for k, x in enumerate(leaves)]
+    template = replaced(leaves, places, [None] * len(places))
 
     def arrange(arrays: Any) -> Any:
-        filled = dict(zip(places, arrays, strict=True))
-        return unflatten(structure, [filled.get(k, x) for k, x in enumerate(template)])
+        return unflatten(structure, replaced(template, places, arrays))
 
     result = flat_call(*[leaves[k] for k in places], function=function, arrange=arrange)
     for part in result if type(result) is Bundle else [result]:

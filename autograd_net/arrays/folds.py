@@ -19,7 +19,7 @@ from .subscripts import items_of, read, written
 
 def axes_of(x: Array, axis: Any) -> tuple[int, ...]:
     """`axis` as a sorted tuple with no negative entry; None means all."""
-    rank = len(x.shape)
+    rank = x.ndim
     if axis is None or (rank == 0 and axis in (0, -1)):
         return tuple(range(rank))
     return (normalize_axis_index(axis, rank),) if type(axis) is int else tuple(sorted(normalize_axis_tuple(axis, rank)))
@@ -47,6 +47,7 @@ _FOLDS: dict[Any, tuple[Callable[..., Array], float]] = {
     np.fmax: (lambda x, **params: _ignoring_nan(reductions.greatest, -np.inf, x, **params), -np.inf),
     np.fmin: (lambda x, **params: _ignoring_nan(reductions.least, np.inf, x, **params), np.inf),
 }
+_OPS = {ufunc: fold for ufunc, (fold, _) in _FOLDS.items() if isinstance(fold, Op)}
 
 
 def _ignoring_nan(fold: Op, neutral: float, x: Array, **params: Any) -> Array:
@@ -58,9 +59,12 @@ def _ignoring_nan(fold: Op, neutral: float, x: Array, **params: Any) -> Array:
 def reduce(
     ufunc: Any, x: Any, axis: Any = 0, dtype: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
 ) -> Array:
-    x = converted(as_tensor(x), dtype)
+    x = as_tensor(x)
     axes = axes_of(x, axis)
-    if ufunc in _FOLDS and (x.size or (initial is None and ufunc not in (np.logaddexp, np.logaddexp2))):
+    if dtype is None and initial is None and where is True and ufunc in _OPS:
+        return _OPS[ufunc].apply((x,), {"axes": axes, "keepdims": bool(keepdims)})
+    x = converted(x, dtype)
+    if ufunc in _FOLDS and ((initial is None and ufunc not in (np.logaddexp, np.logaddexp2)) or x.size):
         fold, neutral = _FOLDS[ufunc]
         if where is not True:
             holds_neutral = x.dtype.kind == "f" or ufunc.identity is not None or initial is None

@@ -7,12 +7,13 @@ import numpy as np
 
 from ..core.errors import UnsupportedError
 from ..core.modes import recorded
-from ..core.node import Array, Handle, Node, dtype_of, flags_of
+from ..core.node import Array, Handle, Node, dtype_of, flags_of, shape_of, wrap
 from ..core.snapshots import snapshot
 from ..ops.arithmetic import cast, cast_discrete
 from ..ops.shapes import reshape, stack
 
 _NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64])
+_USUAL = frozenset(map(np.dtype, _NUMBERS))
 _MANY_OBJECTS = 1000
 
 
@@ -22,9 +23,9 @@ class SlowPathWarning(UserWarning):
 
 def operand(x: Any) -> Array:
     """A Tensor, a real ndarray or a number. Tensors inside lists or arrays of objects are packed into one."""
-    if type(x) in _NUMBERS or isinstance(x, Handle):
+    if isinstance(x, Handle) or type(x) in _NUMBERS or (type(x) is np.ndarray and x.dtype in _USUAL):
         return x
-    if isinstance(x, (list, tuple)) and _holds_tensor(x):
+    if isinstance(x, (list, tuple)) and holds_tensor(x):
         return stack(*[operand(item) for item in x], axis=0)
     if type(x) is not np.ndarray and isinstance(x, (np.ma.MaskedArray, np.matrix)):
         raise UnsupportedError(f"{type(x).__name__} has arithmetic of its own, which is not supported; pass an ndarray")
@@ -42,11 +43,12 @@ def require_real(dtype: np.dtype[Any]) -> None:
         raise UnsupportedError(f"expected real numbers, but got values of dtype {dtype}")
 
 
-def _holds_tensor(items: Any) -> bool:
+def holds_tensor(items: Any) -> bool:
     kinds = set(map(type, items))
-    if any(issubclass(kind, Handle) for kind in kinds):
-        return True
-    return bool(kinds & {list, tuple}) and any(_holds_tensor(x) for x in items if isinstance(x, (list, tuple)))
+    for kind in kinds:
+        if issubclass(kind, Handle):
+            return True
+    return bool(kinds & {list, tuple}) and any(holds_tensor(x) for x in items if isinstance(x, (list, tuple)))
 
 
 def _repacked(objects: np.ndarray) -> Array:
@@ -54,7 +56,7 @@ def _repacked(objects: np.ndarray) -> Array:
     for item in items:
         if not isinstance(item, Handle) and np.asarray(item).dtype.kind not in "fiub":
             raise UnsupportedError(f"expected real numbers, but got {item!r:.60} ({type(item).__name__})")
-    if not _holds_tensor(items):
+    if not holds_tensor(items):
         return np.array(items).reshape(objects.shape)
     return reshape(stack(*items, axis=0), shape=objects.shape)
 
@@ -70,10 +72,9 @@ def warn_if_many(size: int) -> None:
 
 
 def as_tensor(x: Any) -> Array:
-    x = operand(x)
-    if isinstance(x, Handle):
+    if isinstance(x, Handle) or isinstance(x := operand(x), Handle):
         return x
-    return Handle.wrap(Node(snapshot(x) if np.ndim(x) else np.asarray(x)[()]))
+    return wrap(Node(snapshot(x) if shape_of(x) else np.asarray(x)[()]))
 
 
 def converted(x: Array, dtype: Any) -> Array:

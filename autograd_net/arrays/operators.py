@@ -1,12 +1,12 @@
 """Python's operators and the ndarray methods, each of which hands over to an op or a NumPy function."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from ..core.modes import current_mode
-from ..core.node import NO_PARAMS, Array, Handle, Node, next_rank
+from ..core.node import NO_PARAMS, Array, Handle, Node, new, next_rank
 from ..core.op import Op
 from ..ops import arithmetic
 from .dispatch import call_function, stored
@@ -14,8 +14,6 @@ from .operands import operand
 from .ufuncs import UFUNCS
 
 Method = Callable[..., Any]
-
-_new = object.__new__
 
 
 def _arithmetic(op: Op, reflected: bool) -> Method:
@@ -29,27 +27,22 @@ def _arithmetic(op: Op, reflected: bool) -> Method:
         if kind is not float and kind is not int:
             if not isinstance(other, Handle):
                 other = operand(other)
-                return op(other, self) if reflected else op(self, other)
+                return op.apply((other, self) if reflected else (self, other), NO_PARAMS)
             b = other.node
             flags |= b.flags
         if mode.absorbing or mode.observer:
-            return op(other, self) if reflected else op(self, other)
+            return op.apply((other, self) if reflected else (self, other), NO_PARAMS)
         x, y = a.value, other if b is None else b.value
         if reflected:
             a, b, x, y = b, a, y, x
         if flags := flags & mode.mask:
-            node = _new(Node)
-            node.value = forward(x, y)
-            node.flags = flags
-            node.op = op
-            node.inputs = a, b
-            node.args = x, y
-            node.params = NO_PARAMS
-            node.rank = next_rank()
-            node.note = None
+            node = new(Node)
+            node.value, node.flags, node.op = forward(x, y), flags, op
+            node.inputs, node.args, node.params = (a, b), (x, y), NO_PARAMS
+            node.rank, node.note = next_rank(), None
         else:
             node = Node(forward(x, y))
-        result = _new(Operators._result_type)
+        result = new(Handle.plain_type)
         result.node = node
         return result
 
@@ -73,7 +66,7 @@ def _binary(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
 
     def in_place(self: Array, other: Any) -> Array:
         result = compute(self, other)
-        if type(self) is self._result_type and not self.shape:  # like NumPy's scalars, these are never changed
+        if type(self) is Handle.plain_type and not self.shape:  # like NumPy's scalars, these are never changed
             return result
         return stored(result, self)
 
@@ -87,6 +80,8 @@ def _comparison(ufunc: np.ufunc) -> Method:
 
 def _unary(ufunc: np.ufunc) -> Method:
     function = UFUNCS[ufunc]
+    if isinstance(function, Op) and ufunc.nin == 1:
+        return lambda self: function.apply((self,), NO_PARAMS)
     return lambda self, *others: function(self, *map(operand, others))
 
 
@@ -98,7 +93,6 @@ class Operators(Handle):
     """The part of Tensor that is a table."""
 
     __slots__ = ()
-    _result_type: ClassVar[Any]  # Tensor
 
     __add__, __radd__, __iadd__ = _binary(np.add)
     __sub__, __rsub__, __isub__ = _binary(np.subtract)

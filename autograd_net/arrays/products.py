@@ -1,19 +1,15 @@
-"""`einsum` and the other products, each brought to `matmul` or to broadcasting."""
+"""The products, each brought to `matmul` or to broadcasting."""
 
 import math
-import string
-from collections import Counter
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core.node import Array, blank
+from ..core.node import Array
 from ..ops.products import convolve as full_convolution
 from .dispatch import implements
-from .operands import as_tensor, converted
-from .subscripts import read
-from .tensor import View
+from .operands import as_tensor
 from .ufuncs import matmul, vecdot
 
 
@@ -99,94 +95,3 @@ def convolve(a: Array, v: Array, mode: str = "full") -> Array:
 @implements(np.correlate, arrays=2)
 def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
     return convolve(a, v[::-1], mode) if len(a) >= len(v) else convolve(v, a[::-1], mode)[::-1]
-
-
-_Term = tuple[Array, list[Any]]  # an operand and the label of each of its axes
-
-
-@implements(np.einsum, arrays=0, aliases=True)
-def einsum(*operands: Any, optimize: Any = False, dtype: Any = None, order: str = "K", casting: str = "safe") -> Array:
-    subscripts, operands = (operands[0], operands[1:]) if isinstance(operands[0], str) else _from_sublists(operands)
-    arrays = [converted(as_tensor(x), dtype) for x in operands]
-    np.einsum(subscripts, *(blank((1,) * x.ndim, float) for x in arrays))  # for NumPy's errors
-    given, arrow, wanted = subscripts.replace(" ", "").partition("->")
-    terms = [(x, _labels(text, x.ndim)) for x, text in zip(arrays, given.split(","), strict=True)]
-    counts = Counter(label for _, labels in terms for label in labels)
-    dots = sorted(label for label in counts if isinstance(label, int))
-    if arrow:
-        output = _labels(wanted, len(wanted.replace("...", "")) + len(dots))
-    else:
-        output = dots + sorted(label for label, count in counts.items() if count == 1 and isinstance(label, str))
-    sizes = [(label, n) for x, labels in terms for label, n in zip(labels, x.shape, strict=True)]
-    lengths = {label: np.broadcast_shapes(*[n for other, n in sizes if other == label])[0] for label in counts}
-    if len(terms) == 1 and len(output) == len(counts):  # with nothing to sum, NumPy gives a view that takes writes
-        x, labels = terms[0]
-        if len(labels) == len(output):
-            return x.transpose([labels.index(label) for label in output])
-        steps = np.indices([lengths[label] for label in output], sparse=True)
-        np.einsum(subscripts, blank(x.shape, bool))  # for NumPy's error, if a diagonal is not square
-        return View(x, lambda whole: read(whole, tuple(steps[output.index(label)] for label in labels)))
-    terms = [_diagonals(_stretched(term, lengths)) for term in terms]
-
-    def needed(*without: int) -> set[Any]:
-        return set(output).union(*(labels for k, (_, labels) in enumerate(terms) if k not in without))
-
-    def result_size(pair: tuple[int, int]) -> int:
-        return math.prod(lengths[label] for label in {*terms[pair[0]][1], *terms[pair[1]][1]} & needed(*pair))
-
-    terms = [_summed(term, needed(k)) for k, term in enumerate(terms)]
-    while len(terms) > 1:
-        i, j = min(((i, j) for j in range(len(terms)) for i in range(j)), key=result_size)
-        terms[i] = _contracted(terms[i], terms[j], needed(i, j), lengths)
-        del terms[j]
-    result, labels = terms[0]
-    return result.transpose([labels.index(label) for label in output]).copy("K")
-
-
-def _from_sublists(operands: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
-    def text(sublist: Any) -> str:
-        return "".join("..." if k is ... else (string.ascii_uppercase + string.ascii_lowercase)[k] for k in sublist)
-
-    output = f"->{text(operands[-1])}" if len(operands) % 2 else ""
-    return ",".join(map(text, operands[1::2])) + output, operands[0:-1:2]
-
-
-def _labels(text: str, rank: int) -> list[Any]:
-    """Letters for named axes, and negative numbers for those under an ellipsis."""
-    before, dots, after = text.partition("...")
-    return [*before, *(range(len(before + after) - rank, 0) if dots else ()), *after]
-
-
-def _stretched(term: _Term, lengths: dict[Any, int]) -> _Term:
-    shape = tuple(lengths[label] for label in term[1])
-    return term if shape == term[0].shape else (np.broadcast_to(term[0], shape), term[1])
-
-
-def _diagonals(term: _Term) -> _Term:
-    x, labels = term
-    for label in dict.fromkeys(labels):
-        while labels.count(label) > 1:
-            i, j = [k for k, other in enumerate(labels) if other == label][:2]
-            x, labels = np.diagonal(x, 0, i, j), [other for k, other in enumerate(labels) if k not in (i, j)] + [label]
-    return x, labels
-
-
-def _summed(term: _Term, needed: set[Any]) -> _Term:
-    x, labels = term
-    axes = tuple(k for k, label in enumerate(labels) if label not in needed)
-    return (x.sum(axes), [label for label in labels if label in needed]) if axes else term
-
-
-def _contracted(left: _Term, right: _Term, needed: set[Any], lengths: dict[Any, int]) -> _Term:
-    stacked = [label for label in left[1] if label in right[1] and label in needed]
-    summed = [label for label in left[1] if label in right[1] and label not in needed]
-    rows, columns = ([label for label in term[1] if label not in stacked + summed] for term in (left, right))
-
-    def as_matrices(term: _Term, first: list[Any], second: list[Any]) -> Array:
-        x = term[0].transpose([term[1].index(label) for label in stacked + first + second])
-        sizes = (math.prod(lengths[label] for label in group) for group in (first, second))
-        return x.reshape((*x.shape[: len(stacked)], *sizes))
-
-    a, b = as_matrices(left, rows, summed), as_matrices(right, summed, columns)
-    labels = stacked + rows + columns
-    return (a @ b if summed else a * b).reshape([lengths[label] for label in labels]), labels

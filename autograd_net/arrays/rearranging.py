@@ -36,8 +36,7 @@ def _read_only_view_as(function: Any) -> Any:
     def viewed(a: Array, *args: Any, **kwargs: Any) -> Array:
         if kwargs.get("writeable"):
             raise UnsupportedError(f"np.{function.__name__} with the keyword writeable= is not supported")
-        positions = function(_positions(a), *args, **kwargs)
-        return View(a, lambda x: _at(x, positions), writable=False)
+        return View(a, _at, {"positions": function(_positions(a), *args, **kwargs)}, writable=False)
 
     return viewed
 

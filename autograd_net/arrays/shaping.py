@@ -96,7 +96,7 @@ def rot90(m: Array, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
 @implements(np.broadcast_to, aliases=True)
 def broadcast_to(array: Array, shape: Any) -> Array:
     lengths = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
-    return View(array, lambda x: shapes.broadcast(x, shape=lengths), writable=False)
+    return View(array, shapes.broadcast, {"shape": lengths}, writable=False)
 
 
 @implements(np.broadcast_arrays, arrays=0, aliases=True)

@@ -35,6 +35,8 @@ def items_of(index: Any) -> tuple[tuple[Any, ...], bool]:
 def _index_array(item: Any) -> Array:
     if isinstance(item, (str, bytes)):
         raise IndexError(f"a tensor has no named fields; got the index {item!r}")
+    if type(item) is np.ndarray and item.ndim and item.dtype == np.intp:
+        return item
     array = operand(item)
     if dtype_of(array).kind == "f" and (shape_of(array) != (0,) or isinstance(item, (np.ndarray, Handle))):
         raise IndexError(f"an index must be an integer or a boolean, not {dtype_of(array)}; use .astype(int)")
@@ -97,6 +99,8 @@ def read(x: Array, index: Any) -> Array:
     items, basic = items_of(index)
     if basic:
         return get_slice(x, key=items)
+    if len(items) <= x.ndim and all(type(item) is np.ndarray and item.dtype != bool for item in items):
+        return take(x, *items, axis=0)
     key, order, indices, axis = _advanced(items, x.shape)
     x = x if key is None else get_slice(x, key=key)
     return take(x if order is None else transpose(x, axes=order), *indices, axis=axis)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..core.drafts import Draft
 from ..core.errors import TrackingError, UnsupportedError
 from ..core.graph import concrete
 from ..core.modes import LEAF, LIVE, current_mode
-from ..core.node import Array, Handle, Node, Shape, dtype_of, shape_of, value_of
+from ..core.node import Array, Handle, Node, Shape, dtype_of, shape_of, value_of, wrap
 from ..core.walk import gradients
 from ..ops import shapes
 from ..ops.indexing import get_slice
@@ -36,19 +36,11 @@ class Tensor(Operators):
     def __init__(self, data: Any) -> None:
         self.node = as_tensor(data).node
 
-    @staticmethod
-    def wrap(node: Node) -> Tensor:  # type: ignore[override]
-        tensor = object.__new__(Tensor)
-        tensor.node = node
-        return tensor
-
-    @property
-    def _outline(self) -> Array:
-        return self.node.outline
+    _outline: Array = property(operator.attrgetter("node.outline"))
 
     @property
     def shape(self) -> Shape:
-        return shape_of(self._outline)
+        return getattr(self._outline, "shape", ())
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -56,7 +48,7 @@ class Tensor(Operators):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return getattr(self._outline, "ndim", 0)
 
     @property
     def size(self) -> int:
@@ -200,8 +192,7 @@ class Tensor(Operators):
         array.flags.writeable = bool(copy)  # NumPy's array would share our writes, and this one cannot
         return array
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return call_ufunc(ufunc, method, inputs, kwargs)
+    __array_ufunc__ = call_ufunc
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return call_function(function, args, kwargs)
@@ -225,13 +216,13 @@ class Tensor(Operators):
             # A traced integer is an index array to us, but NumPy would give a view.
             viewing = all(not hasattr(item, "dtype") or (not item.shape and item.dtype != bool) for item in items)
             part = read(self, items)
-            return View(self, lambda x: read(x, items), node=part.node) if viewing and part.shape else part
-        if type(index) is not slice and len(items) == self.ndim and all(type(item) is int for item in items):
+            return View(self, read, {"index": items}, node=part.node) if viewing and part.shape else part
+        if type(index) is not slice and len(items) == self.ndim and {int}.issuperset(map(type, items)):
             return self._element(items)
-        return View(self, lambda x: get_slice(x, key=items), key=items)
+        return View(self, get_slice, {"key": items})
 
     def _element(self, index: tuple[int, ...]) -> Tensor:
-        return get_slice(self, key=index) if index else Tensor.wrap(self.node)
+        return get_slice.apply((self,), {"key": index}) if index else wrap(self.node)
 
     def __setitem__(self, index: Any, values: Any) -> None:
         if type(values) is View and values.is_slice(self, index):  # the end of `y[a:b] += v`, which has been written
@@ -264,12 +255,12 @@ class Tensor(Operators):
             return shapes.reshape(self, shape=target)
         if not self.shape and not isinstance(self, View):  # like NumPy's scalars, these have no views
             return shapes.reshape(self, shape=target)
-        return View(self, lambda x: shapes.reshape(x, shape=target))
+        return View(self, shapes.reshape, {"shape": target})
 
     def transpose(self, *axes: Any) -> Tensor:
         given = axes[0] if len(axes) == 1 and not isinstance(axes[0], (int, np.integer)) else axes
         order = normalize_axis_tuple(given, self.ndim) if given is not None and len(given) else range(self.ndim)[::-1]
-        return View(self, lambda x: shapes.transpose(x, axes=tuple(order))) if self.shape else self
+        return View(self, shapes.transpose, {"axes": tuple(order)}) if self.shape else self
 
     @property
     def T(self) -> Tensor:
@@ -289,7 +280,7 @@ class Tensor(Operators):
 
     @property
     def flat(self) -> Tensor:
-        return Flat(self, lambda x: shapes.reshape(x, shape=(x.size,)))
+        return Flat(self, shapes.reshape, {"shape": (self.size,)})
 
     @flat.setter
     def flat(self, values: Any) -> None:
@@ -306,7 +297,7 @@ class Tensor(Operators):
     def copy(self, order: str = "C") -> Tensor:
         if order in ("C", "F") and not np.asarray(self._outline).flags[order]:  # type: ignore[index]
             return shapes.contiguous(self, order=order)
-        return Tensor.wrap(self.node)
+        return wrap(self.node)
 
     def astype(
         self, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
@@ -333,36 +324,35 @@ class Tensor(Operators):
         self[...] = np.partition(self, *args, **kwargs)
 
 
-Handle.wrap = Tensor.wrap  # type: ignore[method-assign]
-Operators._result_type = Tensor
+Handle.plain_type = Tensor
 
 
 class View(Tensor):
-    """`select(parent)`, kept up to date with the tensor that owns the elements, which also takes its writes."""
+    """`select(parent, **params)`, kept up to date with the owner of the elements, which also takes its writes."""
 
-    __slots__ = ("_key", "_layout", "_mask", "_node", "_owner", "_parent", "_seen", "_select", "_writable")
+    __slots__ = ("_mask", "_node", "_outline", "_owner", "_params", "_parent", "_seen", "_select", "_writable")
 
     def __init__(
         self,
         parent: Tensor,
-        select: Callable[[Array], Array],
+        select: Callable[..., Array],
+        params: Mapping[str, Any],
         *,
-        key: Any = None,
         node: Node | None = None,
         writable: bool = True,
     ) -> None:
         nested = isinstance(parent, View)
-        self._parent, self._select, self._key = parent, select, key
+        self._parent, self._select, self._params = parent, select, params
         self._owner: Tensor = parent._owner if nested else parent  # type: ignore[attr-defined]
         self._writable: bool = writable and (not nested or parent._writable)  # type: ignore[attr-defined]
         self._mask = current_mode().mask
         self._seen: Node | None = self._owner.node
         # While the owner is being filled, `a[i][j] = v` must not cost a whole row.
-        if node is None and type(self._seen) is Draft and not isinstance(layout := select(parent._outline), Handle):
-            self._seen, self._layout = None, layout
+        if node is None and type(self._seen) is Draft:
+            self._seen, self._outline = None, select(parent._outline, **params)
         else:
-            self._node = node or select(parent).node
-            self._layout = self._node.outline
+            self._node = node or select(parent, **params).node
+            self._outline = self._node.outline
 
     @property
     def node(self) -> Node:  # type: ignore[override]
@@ -370,20 +360,16 @@ class View(Tensor):
         if latest is not self._seen or (latest.flags & LIVE and current_mode().mask & LIVE & ~self._mask):
             mode = current_mode()
             with mode.but(mask=self._mask & ~LIVE | mode.mask & LIVE, absorbing=False):
-                self._node = self._select(self._parent).node
+                self._node = self._select(self._parent, **self._params).node
             self._seen = None if mode.mask & LIVE & ~self._mask else latest  # a trace's nodes must not outlive it
         return self._node
 
-    @property
-    def _outline(self) -> Array:
-        return self._layout
-
     def is_slice(self, parent: Tensor, index: Any) -> bool:
-        return self._parent is parent and self._key is not None and items_of(index) == (self._key, True)
+        return self._parent is parent and self._select is get_slice and items_of(index) == (self._params["key"], True)
 
     def _positions(self) -> Array:
         if not hasattr(self, "_numbering"):
-            self._numbering = self._select(self._parent._positions())
+            self._numbering = self._select(self._parent._positions(), **self._params)
         return self._numbering
 
     def _element(self, index: tuple[int, ...]) -> Tensor:
@@ -394,8 +380,8 @@ class View(Tensor):
     def __setitem__(self, index: Any, values: Any) -> None:
         if not self._writable:
             raise ValueError("assignment destination is read-only; copy it first")
-        if self._key is not None and (index is ... or (type(index) is slice and index == slice(None))):
-            self._parent[self._key] = values.copy("K") if isinstance(values, Tensor) else values
+        if self._select is get_slice and (index is ... or (type(index) is slice and index == slice(None))):
+            self._parent[self._params["key"]] = values.copy("K") if isinstance(values, Tensor) else values
         elif not self._owner.shape:
             self._owner[...] = np.reshape(operand(values), ())
         elif not (type(values) is View and values.is_slice(self, index)):

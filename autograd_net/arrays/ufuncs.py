@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import UnsupportedError
-from ..core.node import Array, Handle, dtype_of, shape_of
-from ..core.op import PRIMITIVES, detach, identity
+from ..core.node import NO_PARAMS, Array, Handle, shape_of
+from ..core.op import PRIMITIVES, Op, detach, identity
 from ..ops import arithmetic
 from ..ops.piecewise import FLAT, absolute, where
 from ..ops.products import matmul as matmul_op
@@ -19,8 +19,8 @@ from .operands import as_tensor, converted, floating, operand
 
 
 def power(x: Array, y: Array) -> Array:
-    if type(y) in (int, float) and dtype_of(x).kind == "f":
-        return arithmetic.square(x) if y == 2 else arithmetic.fixed_power(x, exponent=y)
+    if type(y) in (int, float) and x.dtype.kind == "f":
+        return arithmetic.square.apply((x,), NO_PARAMS) if y == 2 else arithmetic.fixed_power(x, exponent=y)
     return arithmetic.power(x, y)
 
 
@@ -62,10 +62,12 @@ UFUNCS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_ufunc(tensor: Array, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+    """`tensor.__array_ufunc__`."""
     function = UFUNCS.get(ufunc) or SPECIAL.get(ufunc.__name__)
     if function is not None and method == "__call__" and not kwargs:
-        return function(*map(operand, inputs))
+        operands = inputs if len(inputs) == 1 else tuple(map(operand, inputs))
+        return function.apply(operands, NO_PARAMS) if type(function) is Op else function(*operands)
     options = {name: x for name, x in kwargs.items() if name != "out" and not is_neutral(name, x)}
     handler, keywords = _METHODS[method]
     if ufunc is np.vecdot:

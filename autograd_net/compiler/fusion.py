@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..core.op import unchanged
 from .loops import loop_kernel
 from .nests import Load, Operation, Save
 from .steps import (
@@ -146,14 +147,10 @@ class _Body:
         if store.combine:
             self.names["scatter" if store.start is None else "reduce"] = None
         if plain and store.value.dtype != target.dtype:
-            value = self._number(Operation(_same, (value,), (target.dtype,), target.dtype))
+            value = self._number(Operation(unchanged, (value,), (target.dtype,), target.dtype))
         self._held[target.buffer.merged] = {_place(target): value} if plain else {}
         if not (plain and private):
             self._number(Save(*self._where(target), value, store.combine, store.start))
-
-
-def _same(x: Any) -> Any:
-    return x
 
 
 def _is_plain(store: Store) -> bool:

@@ -12,8 +12,8 @@ import numpy as np
 
 from ..arrays.dropout import is_training
 from ..arrays.operands import SlowPathWarning, operand
-from ..core.collector import collector_paused
 from ..core.graph import Trace
+from ..core.memory import collector_paused
 from ..core.modes import VARYING, current_mode
 from ..core.node import Array, Handle, value_of
 from ..core.snapshots import snapshot

@@ -18,6 +18,7 @@ from ..core.drafts import Read, Write
 from ..core.graph import Graph, Instruction, Spec
 from ..core.native import Formula
 from ..core.node import Bundle, Shape
+from ..core.op import unchanged
 from .lanes import BOOL, INT64, is_native
 from .loops import vector_axis
 from .machine import Kernel
@@ -52,10 +53,6 @@ class Lazy:
 
 
 Value = Ref | Lazy
-
-
-def _same(x: Any) -> Any:
-    return x
 
 
 @lru_cache(1024)
@@ -179,7 +176,7 @@ class Lowering:
             return None
         kept = tuple(1 if k in axes else n for k, n in enumerate(x.shape))
         if kept == x.shape:
-            return self.reshape(self.map(_same, Spec(kept, result.dtype), x), result.shape)
+            return self.reshape(self.map(unchanged, Spec(kept, result.dtype), x), result.shape)
         if result.dtype.kind == "i" and math.isinf(start):
             start = np.iinfo(result.dtype).max if start > 0 else np.iinfo(result.dtype).min
         innermost: int | None = _long_axes(x.shape)[self._vector_axis(x)]
@@ -271,7 +268,7 @@ class Lowering:
             products = self.map(multiply or operator.mul, Spec(shape, result.dtype), a, b)
             return self.reduce(operator.add, 0, result, products, (len(shape) - 2,))
         a, b = (
-            self.stored(x if x.dtype == result.dtype else self.map(_same, Spec(x.shape, result.dtype), x))
+            self.stored(x if x.dtype == result.dtype else self.map(unchanged, Spec(x.shape, result.dtype), x))
             for x in (a, b)
         )
         planned = matmul_call(result, a, b)

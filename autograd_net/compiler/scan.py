@@ -14,7 +14,7 @@ from ..core.graph import Graph, Instruction, Spec, Trace, spec_of
 from ..core.modes import LEAF, VARYING, current_mode, recorded
 from ..core.node import Array, Bundle, Handle, blank, dtype_of, flags_of, shape_of, value_of
 from ..core.op import Op, pick
-from ..core.trees import flatten, leaves_like, unflatten
+from ..core.trees import flatten, leaves_like, replaced, unflatten
 from ..ops.shapes import all_batched
 from ..transforms.arguments import handed_out, stands_alone
 from ..transforms.batching import replay_batched
@@ -108,8 +108,7 @@ def _rule(wanted: Sequence[bool], g: Bundle, out: Bundle, *args: Array, loop: _L
         carried, sums, inputs, seeds = ([next(given) for _ in part] for part in (moving, summed, range(n + m), seeded))
 
         def body(*chosen: Array) -> list[Array]:
-            replaced = dict(zip(varied, chosen, strict=True))
-            outputs = loop.body(*(replaced.get(k, x) for k, x in enumerate(inputs + extras)))
+            outputs = loop.body(*replaced(inputs + extras, varied, chosen))
             return [outputs[k] for k in moving + seeded]
 
         shares = Pullback(body, [(inputs + extras)[k] for k in varied], closed=False)(carried + seeds)
@@ -123,9 +122,8 @@ def _rule(wanted: Sequence[bool], g: Bundle, out: Bundle, *args: Array, loop: _L
     shares = _scanned(
         back, [start(k) for k in moving + summed], history + xs + [g[k] for k in seeded], loop.length, not loop.reverse
     )
-    by_input = dict(zip(varied, shares, strict=True))
     plain = not any(isinstance(x, Handle) for x in g)
-    return [value_of(by_input.get(k)) if plain else by_input.get(k) for k in range(len(args))]
+    return replaced([None] * len(args), varied, map(value_of, shares) if plain else shares)
 
 
 def _batch(op: Op, batched: Sequence[bool], *args: Array, loop: _Loop) -> Bundle:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .errors import unbury
+from .errors import call_unburied
 from .modes import LEAF, bits, current_mode, recorded
-from .node import Array, Bundle, Handle, Node, dtype_of, flags_of, next_rank, shape_of, value_of
+from .node import Array, Bundle, Handle, Node, dtype_of, flags_of, next_rank, shape_of, value_of, wrap
 from .op import Rule, identity
 from .walk import Visitor, gradients
 
@@ -29,13 +29,8 @@ class Pullback:
             with mode.but(mask=mode.mask & self._keep | self._bit, transforming=True, absorbing=False):
                 self.leaves = [self._leaf(primal) for primal in primals]
                 self._floor = next_rank()
-                results = function(*map(Handle.wrap, self.leaves))
+                results = call_unburied(function, *map(wrap, self.leaves))
                 self.roots = [result.node if isinstance(result, Handle) else None for result in results]
-        except (TypeError, ValueError) as error:
-            buried = unbury(error)
-            if buried is error:
-                raise
-            raise buried from None
         finally:
             bits.release(self._bit)
         self.outputs = [self._released(result) for result in results]
@@ -52,7 +47,7 @@ class Pullback:
         flags = recorded(flags_of(result)) & self._keep & ~self._bit
         if not flags:
             return value_of(result)
-        return Handle.wrap(Node(result.node.value, flags, identity, (result.node,), (result.node.value,)))
+        return wrap(Node(result.node.value, flags, identity, (result.node,), (result.node.value,)))
 
     def __call__(self, cotangents: Sequence[Array | None], visit: Visitor | None = None) -> list[Array]:
         seeds = [(root, g) for root, g in zip(self.roots, cotangents, strict=True) if root and g is not None]

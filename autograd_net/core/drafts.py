@@ -8,12 +8,13 @@ settles it: after that the next write copies, which costs no more than the read 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .modes import current_mode
-from .node import Array, Handle, Node
+from .node import Array, Handle, Node, wrap
 from .op import Op
 from .snapshots import snapshot
 
@@ -43,7 +44,7 @@ class _Version:
 class Draft(Node):
     """The result of a write."""
 
-    __slots__ = ("_outline", "version")
+    __slots__ = ("outline", "version")
 
     @property
     def value(self) -> np.ndarray:
@@ -53,11 +54,7 @@ class Draft(Node):
     @value.setter
     def value(self, buffer: np.ndarray) -> None:
         self.version = _Version(buffer)
-        self._outline = buffer
-
-    @property
-    def outline(self) -> np.ndarray:
-        return self._outline
+        self.outline = buffer
 
 
 class _Sparse(Op):
@@ -65,17 +62,17 @@ class _Sparse(Op):
 
     sparse = True
 
-    def _record(self, kind: type[Node], value: Array, parts: _Parts, params: Mapping[str, Any]) -> Node:
+    def _record(self, kind: type[Node], value: Array, parts: _Parts, params: Mapping[str, Any]) -> Array:
         mode = current_mode()
         flags = parts.flags & mode.mask
         if not flags:
-            return kind(value)
+            return wrap(kind(value))
         first = parts.inputs[0]
         args = (parts.first if first is None else first.outline, *parts.rest)
         node = kind(value, flags, self, parts.inputs, args, params)
         if mode.observer:
             mode.observer(node)
-        return node
+        return wrap(node)
 
 
 class _Parts:
@@ -104,11 +101,8 @@ class _Parts:
 class Read(_Sparse):
     """`read(x, *indices)` gives a part of x."""
 
-    def __init__(self, name: str, key: Callable[..., Any], **record: Any) -> None:
-        super().__init__(name, lambda x, *indices, **params: np.asarray(x)[key(*indices, **params)], **record)
-
-    def apply(self, operands: Sequence[Array], params: Mapping[str, Any]) -> Node:
-        if len(operands) == 1 and type(operands[0].node) is Node:
+    def apply(self, operands: Sequence[Array], params: Mapping[str, Any]) -> Array:
+        if not isinstance(operands[0], Handle) or type(operands[0].node) is Node:
             return Op.apply(self, operands, params)
         parts = _Parts(operands)
         value = self.forward(parts.first, *parts.rest, **params)
@@ -130,7 +124,7 @@ class Write(_Sparse):
         self.store(buffer, self.key(*indices, **params), values)
         return buffer
 
-    def apply(self, operands: Sequence[Array], params: Mapping[str, Any]) -> Node:
+    def apply(self, operands: Sequence[Array], params: Mapping[str, Any]) -> Array:
         parts = _Parts(operands)
         earlier = parts.version
         if earlier is None or earlier.settled:
@@ -138,12 +132,13 @@ class Write(_Sparse):
         buffer, key = earlier.buffer, self.key(*parts.rest[1:], **params)
         old = buffer[key].copy()
         self.store(buffer, key, parts.rest[0])
-        node: Any = self._record(Draft, buffer, parts, params)
-        earlier.undo = (node.version, key, old)
-        return node
+        result = self._record(Draft, buffer, parts, params)
+        earlier.undo = (result.node.version, key, old)
+        return result
 
 
-class Patch(NamedTuple):
+@dataclass(slots=True)
+class Patch:
     """A gradient that is `write(base, *operands, **params)`, left for the walk to do in place.
 
     Without a base the write adds to whatever has been summed so far. Without a write the base is handed on whole.

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .errors import TrackingError, unbury, user_line
+from .errors import TrackingError, call_unburied, user_line
 from .modes import DEFERRED, LIVE, TRACED, VARYING, current_mode, recorded
-from .node import Array, Bundle, Handle, Node, Shape, ancestors, dtype_of, next_rank, value_of
+from .node import Array, Bundle, Handle, Node, Shape, ancestors, dtype_of, next_rank, value_of, wrap
 from .op import Op, detach
 
 
@@ -136,15 +136,9 @@ class Trace:
         ]
         self.start = next_rank()
         mask = mode.mask | TRACED | (LIVE if live else DEFERRED)
-        try:
-            with mode.but(mask=mask, guards=self.guards, transforming=True, absorbing=False):
-                results = function(*map(Handle.wrap, self.inputs))
-                self.outputs = [x.node if isinstance(x, Handle) else Node(x) for x in results]
-        except (TypeError, ValueError) as error:
-            buried = unbury(error)
-            if buried is error:
-                raise
-            raise buried from None
+        with mode.but(mask=mask, guards=self.guards, transforming=True, absorbing=False):
+            results = call_unburied(function, *map(wrap, self.inputs))
+            self.outputs = [x.node if isinstance(x, Handle) else Node(x) for x in results]
 
     def whole(self, leading: Sequence[Node] = ()) -> tuple[Graph, list[Array]]:
         """The graph of all that was recorded, and the values of its extra inputs.
@@ -187,7 +181,7 @@ def _extract(inputs: list[Node], steps: list[Node], outputs: list[Node]) -> tupl
         if key not in slots:
             slots[key] = len(inputs) + len(extras)
             too_long = type(arg) is int and abs(arg) >= 2**63
-            extras.append(Handle.wrap(node) if node else float(arg) if too_long else arg)
+            extras.append(wrap(node) if node else float(arg) if too_long else arg)
         return slots[key]
 
     # Extra inputs are numbered first, so a node inside stands for its number until they are all known.

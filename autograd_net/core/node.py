@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
@@ -18,6 +19,7 @@ NO_PARAMS: Mapping[str, Any] = {}
 
 # Ranks count down, so a min-heap gives the newest node first: children before their parents.
 next_rank = itertools.count(0, -1).__next__
+new = object.__new__
 
 
 class Note(NamedTuple):
@@ -37,6 +39,7 @@ class Node:
     __slots__ = ("args", "flags", "inputs", "note", "op", "owner", "params", "rank", "value")
 
     owner: Callable[[], Any]  # only on a parameter's node: a weak reference to the parameter
+    outline: Array  # has the value's shape, dtype and layout; cheap to get, but may hold other numbers
 
     def __init__(
         self,
@@ -57,11 +60,6 @@ class Node:
         self.note: Note | None = None
 
     @property
-    def outline(self) -> Array:
-        """An array of the value's shape, dtype and layout. It is cheap to get, but may hold other numbers."""
-        return self.value
-
-    @property
     def parameter(self) -> Any:
         """The parameter whose value this node holds or once held, if any."""
         return self.owner() if hasattr(self, "owner") else None
@@ -74,13 +72,23 @@ class Node:
         self.note = (self.note or Note())._replace(**facts)
 
 
+Node.outline = vars(Node)["value"]  # one slot under two names; only a Draft tells them apart
+
+
 class Handle:
     """All that the engine knows of a Tensor: it has a node."""
 
     __slots__ = ()
 
     node: Node
-    wrap: ClassVar[Callable[[Node], Any]]  # makes a Tensor; set where Tensor is defined
+    plain_type: ClassVar[Any]  # Tensor, which is neither a view nor a parameter
+
+
+def wrap(node: Node) -> Array:
+    """A new Tensor that points at `node`."""
+    tensor = new(Handle.plain_type)
+    tensor.node = node
+    return tensor
 
 
 class Bundle(tuple[Any, ...]):
@@ -97,7 +105,8 @@ def shape_of(x: Array) -> Shape:
 
 
 def dtype_of(x: Array) -> np.dtype[Any]:
-    return x.dtype if hasattr(x, "dtype") else np.result_type(x)
+    dtype = getattr(x, "dtype", None)
+    return np.result_type(x) if dtype is None else dtype
 
 
 def value_of(x: Array) -> Array:
@@ -106,6 +115,10 @@ def value_of(x: Array) -> Array:
 
 def flags_of(x: Array) -> int:
     return x.node.flags if isinstance(x, Handle) else 0
+
+
+def has_nan(x: Array) -> bool:
+    return math.isnan(np.maximum.reduce(x, None, initial=0) if type(x) is np.ndarray else x)
 
 
 def blank(shape: Shape, dtype: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .modes import VARYING, current_mode
-from .node import Array, Bundle, Handle, Node, Shape
+from .node import Array, Bundle, Handle, Node, Shape, new, next_rank, wrap
 from .snapshots import snapshot
 
 Rule = Callable[..., Any]
@@ -88,11 +88,11 @@ class Op:
     def __call__(self, *operands: Array, **params: Any) -> Array:
         for operand in operands:
             if isinstance(operand, Handle):
-                node = self.apply(operands, params)
-                return Handle.wrap(node) if type(node) is not Node or type(node.value) is not Bundle else unbundle(node)
+                return self.apply(operands, params)
         return self.forward(*operands, **params)
 
-    def apply(self, operands: Sequence[Array], params: Mapping[str, Any]) -> Node:
+    def apply(self, operands: Sequence[Array], params: Mapping[str, Any]) -> Array:
+        """The call, where an operand is known to be a Tensor."""
         flags = 0
         inputs: list[Node | None] = []
         args = []
@@ -108,13 +108,16 @@ class Op:
         mode = current_mode()
         op = self.absorbing if mode.absorbing else self
         value = op.forward(*args, **params) if params else op.forward(*args)
-        flags &= mode.mask & op.mask
-        if not flags:
-            return Node(value)
-        node = Node(value, flags, op, tuple(inputs), tuple(args), params)
-        if mode.observer:
-            mode.observer(node)
-        return node
+        if flags := flags & mode.mask & op.mask:
+            node = new(Node)  # written out, because calling the class takes twice as long
+            node.value, node.flags, node.op = value, flags, op
+            node.inputs, node.args, node.params = tuple(inputs), tuple(args), params
+            node.rank, node.note = next_rank(), None
+            if mode.observer:
+                mode.observer(node)
+        else:
+            node = Node(value)
+        return unbundle(node) if type(value) is Bundle else wrap(node)
 
 
 def _pick_rule(g: Array, out: Array, bundle: Any, *, position: int, count: int) -> Bundle:
@@ -134,22 +137,22 @@ pick = Op("pick", _pick, [_pick_rule], native=_pick_native, keeps_nan=True)
 
 def unbundle(node: Node) -> Bundle:
     """A handle on each result of an op that has several."""
-    whole, count = Handle.wrap(node), len(node.value)
-    parts = [pick.apply((whole,), {"position": k, "count": count}) for k in range(count)]
+    whole, count = wrap(node), len(node.value)
+    parts = Bundle(pick(whole, position=k, count=count) for k in range(count))
     for part in parts:
-        if part.value.dtype.kind != "f":
-            part.flags &= VARYING
-    return Bundle(map(Handle.wrap, parts))
+        if part.dtype.kind != "f":
+            part.node.flags &= VARYING
+    return parts
 
 
-def _same(x: Array) -> Array:
+def unchanged(x: Array) -> Array:
     return x
 
 
 def _passing_op(name: str, rules: Sequence[Rule]) -> Op:
     return Op(
         name,
-        _same,
+        unchanged,
         rules,
         batch=lambda op, batched, x: op(x),
         native=lambda lowering, result, x: x,

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 Structure: TypeAlias = Any  # hashable: "*" for a leaf, else (type, keys, the children's structures)
 
+_NESTS = (tuple, list, dict, type(None))
+
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """The leaves of `tree` in order, and what `unflatten` needs to put them back. None is an empty tree."""
+    if not isinstance(tree, _NESTS):
+        return [tree], "*"
     leaves: list[Any] = []
     return leaves, _collect(tree, leaves)
 
 
 def _collect(tree: Any, leaves: list[Any]) -> Structure:
-    if isinstance(tree, (tuple, list)):
-        return type(tree), None, tuple([_collect(child, leaves) for child in tree])
-    if isinstance(tree, dict):
-        return type(tree), tuple(tree), tuple([_collect(child, leaves) for child in tree.values()])
     if tree is None:
         return None
-    leaves.append(tree)
-    return "*"
+    keys, children = tuple(tree) if isinstance(tree, dict) else None, []
+    for child in tree if keys is None else tree.values():
+        if isinstance(child, _NESTS):
+            children.append(_collect(child, leaves))
+        else:
+            leaves.append(child)
+            children.append("*")
+    return type(tree), keys, tuple(children)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -46,6 +52,14 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
 def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
     leaves, structure = flatten(tree)
     return unflatten(structure, map(function, leaves))
+
+
+def replaced(items: Sequence[Any], places: Iterable[int], values: Iterable[Any]) -> list[Any]:
+    """`items` with `values` at `places`."""
+    result = list(items)
+    for place, value in zip(places, values, strict=True):
+        result[place] = value
+    return result
 
 
 def leaves_like(structure: Structure, tree: Any, what: str) -> list[Any]:

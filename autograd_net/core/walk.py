@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import math
+import contextlib
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from heapq import heappop, heappush
 from typing import Any
 
 import numpy as np
 
 from .drafts import Patch
+from .memory import keep_freed_memory
 from .modes import current_mode, recorded
-from .node import Array, Bundle, Handle, Node, blank, dtype_of, flags_of, shape_of, value_of
+from .node import Array, Bundle, Handle, Node, Shape, blank, dtype_of, flags_of, has_nan, shape_of, value_of, wrap
 from .op import Rule, unbundle
+from .short_rows import summed
 
 Seeds = Sequence[tuple[Node, Array]]
 Visitor = Callable[[Node, Array], None]
+
+_AS_IT_IS = contextlib.nullcontext()
 
 
 def gradients(
@@ -28,14 +33,15 @@ def gradients(
 
     `visit(node, gradient)` sees every node on the way, again in a second run, and must copy what it keeps.
     """
+    keep_freed_memory()
     mode = current_mode()
     recording = keep and any(recorded(node.flags | flags_of(g)) & keep for node, g in seeds)
     with np.errstate(all="ignore"):
         if not recording:
             seeds, keep = [(node, value_of(g)) for node, g in seeds], 0
-            with mode.but(absorbing=False):
+            with mode.but(absorbing=False) if mode.absorbing else _AS_IT_IS:
                 found = _walk(seeds, bit, floor, False, visit)
-            if not any(math.isnan(g.max() if g.ndim else g) for g in found.values() if g.size):
+            if not any(map(has_nan, found.values())):
                 return found
         with mode.but(mask=mode.mask & keep, absorbing=True):
             found = _walk([(node, _lift(g)) for node, g in seeds], bit, floor, True, visit)
@@ -108,9 +114,9 @@ def _prepare(node: Node, g: Array, out: Array, bit: int, lifted: bool) -> tuple[
     assert node.op is not None
     args: Sequence[Array] = node.args
     if lifted:
-        out = unbundle(node) if type(out) is Bundle else Handle.wrap(node)
+        out = unbundle(node) if type(out) is Bundle else wrap(node)
         args = [
-            Handle.wrap(parent) if parent else _lift(arg) if type(arg) is np.ndarray else arg
+            wrap(parent) if parent else _lift(arg) if type(arg) is np.ndarray else arg
             for parent, arg in zip(node.inputs, args, strict=True)
         ]
     if node.op.joint_rule is None:
@@ -126,11 +132,13 @@ def _giving(term: Array) -> Rule:
 def _lift(x: Array) -> Array:
     if type(x) is Bundle:
         return Bundle(part if part is None else _lift(part) for part in x)
-    return x if isinstance(x, Handle) else Handle.wrap(Node(x))
+    return x if isinstance(x, Handle) else wrap(Node(x))
 
 
 def conformed(term: Array, like: Array, lifted: bool = False) -> Array:
     """Undo broadcasting and casting: give `term` the shape and dtype of the input that it belongs to."""
+    if type(term) is np.ndarray and not lifted and type(like) is np.float64 is term.dtype.type:
+        return np.add.reduce(term, None)
     if type(term) is Bundle:
         return term
     if isinstance(term, Handle) and type(like) is np.ndarray:
@@ -142,24 +150,23 @@ def conformed(term: Array, like: Array, lifted: bool = False) -> Array:
     if lifted:
         term = _lift(term)
     shape, dtype = shape_of(like), dtype_of(like)
-    if term.shape and not shape:
-        term = term.sum()
-    elif term.shape != shape:
-        full = np.broadcast_shapes(term.shape, shape) if term.ndim < len(shape) else term.shape
-        extra = len(full) - len(shape)
-        axes = tuple(k for k, n in enumerate(full) if k < extra or (n != 1 and shape[k - extra] == 1))
+    if term.shape != shape:
+        full, axes, kept = _unbroadcasting(term.shape, shape)
         if axes:
-            term = _summed(term if full == term.shape else np.broadcast_to(term, full), axes)
-            term = term.reshape([1 if k in axes else n for k, n in enumerate(full)][extra:])
+            term = summed(term if full == term.shape else np.broadcast_to(term, full), axes)
+            term = term if term.shape == kept else term.reshape(kept)
         if term.shape != shape:
             term = np.broadcast_to(term, shape)
     return term if term.dtype == dtype else term.astype(dtype)
 
 
-def _summed(term: Array, axes: tuple[int, ...]) -> Array:
-    if type(term) is np.ndarray and term.size > 1000 and term.shape[-1] < 64:  # `sum` is slow on short rows
-        return np.einsum(term, range(term.ndim), [k for k in range(term.ndim) if k not in axes])
-    return term.sum(axes)
+@lru_cache(1024)
+def _unbroadcasting(given: Shape, wanted: Shape) -> tuple[Shape, Shape, Shape]:
+    """The shape to spread a term over, the axes to sum then, and the shape to give that sum."""
+    full = np.broadcast_shapes(given, wanted) if len(given) < len(wanted) else given
+    extra = len(full) - len(wanted)
+    axes = tuple(k for k, n in enumerate(full) if k < extra or (n != 1 and wanted[k - extra] == 1))
+    return full, axes, tuple(1 if k in axes else n for k, n in enumerate(full))[extra:]
 
 
 def _patched(patch: Patch, base: Array, owned: bool, like: Array, lifted: bool) -> tuple[Array, bool]:

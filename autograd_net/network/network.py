@@ -13,9 +13,9 @@ import numpy as np
 from ..arrays.operands import as_tensor, converted, operand
 from ..arrays.parameter import Parameter
 from ..arrays.tensor import Tensor
-from ..core.collector import collector_paused
 from ..core.errors import UnsupportedError
 from ..core.extras import optional
+from ..core.memory import collector_paused
 from ..core.node import Array, Handle, value_of
 from . import edge_tables
 from .activations import Activation, function_of, label_of

@@ -7,15 +7,16 @@ import numpy as np
 
 from ..core.graph import Spec
 from ..core.native import Lanes, Lowering, Operand
-from ..core.node import Array
-from ..core.op import Case, Floats, Op
+from ..core.node import Array, has_nan
+from ..core.op import Case, Floats, Op, unchanged
+from ..core.short_rows import pairwise
 from ..core.walk import conformed
 from .pointwise import ANY, POSITIVE, batch_aligned, cases_over, libm, pointwise
 
 # Python's operators, because on scalars they are ten times as fast as the ufuncs.
 add = pointwise(
     "add",
-    operator.add,
+    pairwise(operator.add, np.add),
     lambda g, out, x, y: g,
     lambda g, out, x, y: g,
     formula=operator.add,
@@ -24,7 +25,7 @@ add = pointwise(
 )
 subtract = pointwise(
     "subtract",
-    operator.sub,
+    pairwise(operator.sub, np.subtract),
     lambda g, out, x, y: g,
     lambda g, out, x, y: -(conformed(g, y) if g.ndim else g),  # summed first, so that there is less to negate
     formula=operator.sub,
@@ -36,14 +37,12 @@ negative = pointwise("negative", operator.neg, lambda g, out, x: -g, formula=ope
 _PRODUCT_RULES = (lambda g, out, x, y: g * y, lambda g, out, x, y: g * x)
 _QUOTIENT_RULES = (lambda g, out, x, y: g / y, lambda g, out, x, y: -(g / y) * out)
 
-multiply = pointwise("multiply", operator.mul, *_PRODUCT_RULES, formula=operator.mul, kinds="fi", keeps_nan=True)
+multiply = pointwise(
+    "multiply", pairwise(operator.mul, np.multiply), *_PRODUCT_RULES, formula=operator.mul, kinds="fi", keeps_nan=True
+)
 divide = pointwise(
     "divide", operator.truediv, *_QUOTIENT_RULES, formula=operator.truediv, over=[ANY, POSITIVE], keeps_nan=True
 )
-
-
-def has_nan(x: Array) -> bool:
-    return bool(np.isnan(x).any())
 
 
 def _absorbing_product(x: Array, y: Array) -> Array:
@@ -140,12 +139,8 @@ ldexp = pointwise(
 )
 
 
-def _unchanged(x: Lanes) -> Lanes:
-    return x
-
-
 def _cast_native(lowering: Lowering, result: Spec, x: Operand, *, dtype: Any) -> Operand:
-    return lowering.map(_unchanged, result, x)
+    return lowering.map(unchanged, result, x)
 
 
 def _cast(x: Array, *, dtype: Any) -> Array:

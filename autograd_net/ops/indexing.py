@@ -28,11 +28,15 @@ def _assign(buffer: np.ndarray, key: Any, values: Array) -> None:
 
 
 def _add_once(buffer: np.ndarray, key: Any, values: Array) -> None:
-    buffer[key] += values
+    part = buffer[key]
+    if type(part) is np.ndarray:
+        part += values
+    else:
+        buffer[key] = part + values
 
 
 def _add_repeats(buffer: np.ndarray, key: Any, values: Array) -> None:
-    if buffer.ndim > 1 and buffer.flags.c_contiguous and buffer.size < 8 * np.size(values):
+    if buffer.ndim > 1 and buffer.flags.c_contiguous and 500 < buffer.size < 8 * np.size(values):
         # `add.at` is many times as fast on one flat index.
         positions = np.arange(buffer.size).reshape(buffer.shape)[key]
         np.add.at(buffer.reshape(-1), positions.ravel(), np.broadcast_to(values, positions.shape).ravel())
@@ -79,7 +83,7 @@ set_slice = _slice_write("set_slice", _assign, _set_slice_rule)
 add_slice = _slice_write("add_slice", _add_once, _add_slice_rule)
 get_slice = Read(
     "slice",
-    _basic_key,
+    lambda x, *, key: np.asarray(x)[key],
     rules=[lambda g, out, x, *, key: Patch(add_slice, (g,), {"key": key})],
     batch=lambda op, batched, x, *, key: op(x, key=(_ALL, *key)),
     native=lambda lowering, result, x, *, key: lowering.view(x, lambda a: a[key if ... in key else (*key, ...)]),
@@ -159,7 +163,7 @@ put = _array_write("put", _assign, _put_rule)
 put_add = _array_write("put_add", _add_repeats, _put_add_rule)
 take = Read(
     "take",
-    _array_key,
+    lambda x, *at, axis: np.asarray(x)[(_ALL,) * axis + at],
     joint_rule=lambda wanted, g, out, x, *at, axis: [Patch(put_add, (g, *at), {"axis": axis}), *[None] * len(at)],
     batch=_batch_take,
     native=lambda lowering, result, x, *at, axis: lowering.take(result, x, at, axis),

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.derivative import rule_from
 from ..core.errors import UnsupportedError
+from ..core.modes import current_mode
 from ..core.node import Array, Bundle
 from ..core.op import Case, Floats, Op
 from .elimination import native_cholesky, native_lower_inverse, native_solve
@@ -34,9 +35,10 @@ def _eye(a: Array) -> np.ndarray:
 
 def _lower_half(a: Array) -> Array:
     """The lower triangle with its diagonal halved."""
-    weights = np.tri(a.shape[-1], dtype=a.dtype)
-    np.fill_diagonal(weights, 0.5)
-    return a * weights
+    n = a.shape[-1]
+    steps = np.zeros(2 * n + 1, a.dtype)
+    steps[:n], steps[n] = 1, 0.5
+    return a * np.ndarray((n, n), a.dtype, steps, n * steps.itemsize, (-steps.itemsize, steps.itemsize))
 
 
 def _over_gaps(a: Array, values: Array) -> Array:
@@ -45,8 +47,11 @@ def _over_gaps(a: Array, values: Array) -> Array:
 
 
 def _solve_rule(wanted: Sequence[bool], g: Array, out: Array, a: Array, b: Array) -> list[Array]:
-    broken = (a != a).any((-2, -1), keepdims=True)  # kept out of LAPACK, so that a zero gradient can absorb the NaN
-    share = solve(np.where(broken, _eye(a), a).mT, g) * np.where(broken, np.nan, a.dtype.type(1))
+    if current_mode().absorbing:
+        broken = (a != a).any((-2, -1), keepdims=True)  # kept out of LAPACK, so that a zero can absorb the NaN
+        share = solve(np.where(broken, _eye(a), a).mT, g) * np.where(broken, np.nan, a.dtype.type(1))
+    else:
+        share = solve(a.mT, g)
     return [-share @ out.mT if wanted[0] else None, share]
 
 
@@ -67,13 +72,17 @@ inv = _matrix_op("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
 
 def _lower_inverse(a: np.ndarray) -> np.ndarray:
     """By halves, which leaves most of the work to matrix products."""
-    half = a.shape[-1] // 2
-    if half < 16:
-        return np.linalg.inv(np.tril(a))
-    result = np.zeros_like(a)
-    top = result[..., :half, :half] = _lower_inverse(a[..., :half, :half])
-    bottom = result[..., half:, half:] = _lower_inverse(a[..., half:, half:])
-    result[..., half:, :half] = -bottom @ a[..., half:, :half] @ top
+
+    def invert(part: np.ndarray) -> None:
+        half = part.shape[-1] // 2
+        if half < 16:
+            part[...] = np.linalg.inv(part)
+        else:
+            invert(top := part[..., :half, :half])
+            invert(bottom := part[..., half:, half:])
+            part[..., half:, :half] = -bottom @ part[..., half:, :half] @ top
+
+    invert(result := np.tril(a))
     return result
 
 

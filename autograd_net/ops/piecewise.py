@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.graph import Spec
 from ..core.native import Formula, Lanes, Lowering, Operand
-from ..core.node import Array
+from ..core.node import Array, has_nan
 from ..core.op import Case, Floats, Op
 from .pointwise import ANY, POSITIVE, batch_aligned, libm, pointwise
 
@@ -44,6 +44,8 @@ def smaller(x: Lanes, y: Lanes) -> Lanes:
 
 def _extreme(ufunc: np.ufunc, formula: Formula) -> Op:
     def share(g: Array, out: Array, x: Array, y: Array) -> Array:
+        if type(out) is np.ndarray and not has_nan(out) and not np.count_nonzero(x == y):
+            return g * (x == out)
         chosen = (x == out) | ((x != x) & (out != out))
         return np.where(chosen, np.where(x == y, 0.5 * g, g), 0)
 

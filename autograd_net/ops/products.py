@@ -7,9 +7,9 @@ import numpy as np
 
 from ..core.graph import Spec
 from ..core.native import Formula, Lowering, Operand
-from ..core.node import Array
+from ..core.node import Array, has_nan
 from ..core.op import Case, Floats, Op
-from .arithmetic import absorbing_product_formula, has_nan
+from .arithmetic import absorbing_product_formula
 from .pointwise import aligned
 
 

@@ -8,13 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from ..core.drafts import Patch
 from ..core.graph import Spec
 from ..core.native import Formula, Lowering, Operand
-from ..core.node import Array, Shape
+from ..core.node import Array, Shape, has_nan
 from ..core.op import Case, Floats, Op, Rule, detach
+from ..core.short_rows import folded
 from .arithmetic import sqrt, square
+from .indexing import put_add
 from .piecewise import larger, smaller
 from .shapes import broadcast
+from .transcendental import gap
 
 _CASES = [
     Case(Floats((2, 3)), axes=(1,), keepdims=False),
@@ -35,17 +39,9 @@ def _batch_reduction(op: Op, batched: Sequence[bool], x: Array, *, axes: Shape, 
 
 
 def _reduction(name: str, ufunc: np.ufunc, rule: Rule, combine: Formula, start: float) -> Op:
-    def forward(x: Array, *, axes: Shape, keepdims: bool) -> Array:
-        # NumPy is slow on many short rows. Under eight entries it folds them in this same order.
-        many = type(x) is np.ndarray and x.size > 1000 and x.dtype.char in "fd"
-        if many and axes == (x.ndim - 1,) and 1 < x.shape[-1] < 8:
-            result = functools.reduce(ufunc, [x[..., k] for k in range(x.shape[-1])])
-            return result[..., None] if keepdims else result
-        return ufunc.reduce(x, axes, keepdims=keepdims)
-
     return Op(
         name,
-        forward,
+        functools.partial(folded, ufunc),
         [rule],
         batch=_batch_reduction,
         native=lambda lowering, result, x, *, axes, keepdims: lowering.reduce(combine, start, result, x, axes),
@@ -59,7 +55,12 @@ def _sum_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) ->
 
 
 def _extreme_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
-    shares = ((x == _kept(out, x, axes)) | (x != x)).astype(g.dtype)
+    chosen = x == _kept(out, x, axes)
+    long = type(x) is np.ndarray and x.size >= 4096 and x.size >= 64 * out.size
+    if long and not has_nan(out) and len(flat := np.flatnonzero(chosen)) == out.size:  # few entries, and no ties
+        at = np.unravel_index(flat, x.shape)
+        return Patch(put_add, (broadcast(_kept(g, x, axes), shape=x.shape)[at], *at), {"axis": 0})
+    shares = (chosen | (x != x)).astype(g.dtype)
     shares *= _kept(g, x, axes) / total(shares, axes=axes, keepdims=True)
     return shares
 
@@ -134,9 +135,9 @@ argpartition = Op("argpartition", np.argpartition, batch=argsort.batch)
 
 
 def _shifted(x: Array, axes: Shape) -> tuple[Array, Array]:
-    peak = x.max(axes, keepdims=True)
-    peak = detach(np.where(np.isfinite(peak), peak, 0))
-    return x - peak, peak
+    peak = detach(x).max(axes, keepdims=True)
+    peak = np.where(peak > -np.inf, peak, 0)
+    return gap(x, peak), peak
 
 
 def logsumexp_over(x: Array, axes: Shape) -> Array:

@@ -1,15 +1,15 @@
 """Ops that move elements without computing: reshaping, transposing, broadcasting and joining."""
 
 import itertools
-import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ..core.graph import Spec
 from ..core.native import Lowering, Operand
-from ..core.node import Array, Shape, shape_of
+from ..core.node import Array, Shape, blank, shape_of
 from ..core.op import Case, Floats, Op
 from .pointwise import aligned
 
@@ -45,9 +45,17 @@ contiguous = Op(  # only the layout changes, which decides whether a later resha
 
 
 def _broadcast(x: Array, *, shape: Shape) -> np.ndarray:
-    if type(x) in (np.float64, np.float32):  # the common case of a sum's gradient, at a quarter of the cost
+    """`np.broadcast_to`, which takes four times as long in the common case of a sum's gradient."""
+    if type(x) in (np.float64, np.float32):
         return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
+    if type(x) is np.ndarray and x.flags.c_contiguous and x.size:
+        return np.ndarray(shape, x.dtype, x, 0, _spread_strides(x.shape, x.strides, shape))
     return np.broadcast_to(x, shape)
+
+
+@lru_cache(1024)
+def _spread_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
+    return np.broadcast_to(np.lib.stride_tricks.as_strided(np.empty(1), shape, strides), target).strides
 
 
 broadcast = Op(
@@ -110,7 +118,4 @@ stack = Op(
 
 def resolved(shape: Sequence[Any], size: int) -> Shape:
     """`shape` as integers, with a negative length worked out from `size`."""
-    lengths = tuple(map(int, shape))
-    if min(lengths, default=0) >= 0 and math.prod(lengths) == size:
-        return lengths
-    return np.broadcast_to(False, (size,)).reshape(lengths).shape
+    return blank((size,), bool).reshape(tuple(map(int, shape))).shape

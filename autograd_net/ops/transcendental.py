@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.graph import Spec
 from ..core.native import Lanes, Lowering, Operand
-from ..core.node import Array
+from ..core.node import Array, has_nan
 from ..core.op import Op, Rule
 from .pointwise import ANY, INSIDE_ONE, POSITIVE, Interval, batch_aligned, cases_over, libm, pointwise
 
@@ -131,6 +131,12 @@ sigmoid_slope: Op = Op(  # o (1 - o), without the cancellation as o nears 1
 )
 
 
+def _gap(x: Array, y: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        difference = x - y
+    return np.where(x == y, 0, difference) if has_nan(difference) else difference
+
+
 def _gap_formula(x: Lanes, y: Lanes) -> Lanes:
     return x.equals(y).select(0, x - y)
 
@@ -141,10 +147,11 @@ def _logaddexp_formula(x: Lanes, y: Lanes) -> Lanes:
 
 gap = pointwise(  # x - y, where equal infinities are a tie like any other
     "gap",
-    lambda x, y: np.where(x == y, 0, x - y),
+    _gap,
     lambda g, out, x, y: g,
     lambda g, out, x, y: -g,
     formula=_gap_formula,
+    keeps_nan=True,
 )
 
 logaddexp = pointwise(

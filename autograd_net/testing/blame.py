@@ -10,6 +10,7 @@ import numpy as np
 from ..core.derivative import Pullback
 from ..core.node import Array, Bundle, Node, ancestors, dtype_of
 from ..core.notes import noting_lines
+from ..core.trees import replaced
 from .probing import Probe
 from .subjects import Subject
 
@@ -34,8 +35,7 @@ def _is_wrong(node: Node, order: int, rng: np.random.Generator) -> bool:
     varied = [k for k, parent in enumerate(node.inputs) if parent and parent.flags and dtype_of(args[k]).kind == "f"]
 
     def alone(*arrays: Array) -> Array:
-        given = dict(zip(varied, arrays, strict=True))
-        result = node.op(*(given.get(k, arg) for k, arg in enumerate(args)), **node.params)  # type: ignore[misc]
+        result = node.op(*replaced(args, varied, arrays), **node.params)  # type: ignore[misc]
         return tuple(result)[: 1 if node.op.name == "sweep" else None] if type(result) is Bundle else result  # type: ignore[union-attr]
 
     subject = Subject(alone, [np.array(args[k], np.float64) for k in varied], [""] * len(varied))

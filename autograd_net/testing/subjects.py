@@ -13,7 +13,7 @@ from ..arrays.operands import as_tensor, operand
 from ..compiler.jit import jit
 from ..core.modes import no_grad
 from ..core.node import Array, Handle, Node, dtype_of, value_of
-from ..core.trees import flatten, unflatten
+from ..core.trees import flatten, replaced, unflatten
 from ..network.network import Network
 from ..transforms.forward import jvp
 from ..transforms.reverse import vjp
@@ -123,11 +123,7 @@ def of_function(f: Callable[..., Any], arguments: Sequence[Any], gradient: Calla
         raise TypeError("check_gradients needs at least one numeric argument: a value or a Hypothesis strategy")
 
     def on_chosen(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arrays: Array) -> Any:
-            given = dict(zip(chosen, arrays, strict=True))
-            return function(*unflatten(structure, [given.get(k, leaf) for k, leaf in enumerate(leaves)]))
-
-        return call
+        return lambda *arrays: function(*unflatten(structure, replaced(leaves, chosen, arrays)))
 
     names = [f"argument {k}" + f" (array {j})" * (count > 1) for k, j, count in (owners[place] for place in chosen)]
     return Subject(

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.operands import as_tensor, converted, floating, operand
+from ..arrays.operands import as_tensor, converted, floating, holds_tensor, operand
 from ..core.errors import UnsupportedError
 from ..core.modes import current_mode
-from ..core.node import Array, Handle, dtype_of, shape_of
-from ..core.trees import Structure, flatten, leaves_like, map_tree, unflatten
+from ..core.node import Array, Handle, dtype_of, shape_of, wrap
+from ..core.trees import Structure, flatten, leaves_like, map_tree, replaced, unflatten
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -17,7 +17,7 @@ Argnums = int | Sequence[int]
 
 def stands_alone(*arguments: Any) -> bool:
     """Whether a transform was given no Tensor and runs inside no other. Then it returns plain arrays."""
-    return not current_mode().transforming and not any(isinstance(x, Handle) for x in flatten(arguments)[0])
+    return not current_mode().transforming and not holds_tensor(flatten(arguments)[0])
 
 
 def handed_out(tree: Any, plain: bool) -> Any:
@@ -25,7 +25,7 @@ def handed_out(tree: Any, plain: bool) -> Any:
 
     def result(x: Any) -> Any:
         if isinstance(x, Handle):
-            return np.array(x.node.value) if plain else Handle.wrap(x.node)
+            return np.array(x.node.value) if plain else wrap(x.node)
         if isinstance(x, (np.ndarray, np.number, np.bool_)):
             return np.array(x) if plain else as_tensor(x)
         return x
@@ -47,19 +47,19 @@ def with_respect_to(
     f: Function, argnums: Argnums, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Function, Any]:
     """`f` as a function of one argument that holds those chosen by `argnums`, and the value of that argument."""
-    single = isinstance(argnums, (int, np.integer))
-    numbers: list[Any] = [argnums] if single else list(argnums)  # type: ignore[arg-type]
-    if not all(-len(args) <= k < len(args) for k in numbers):
-        raise TypeError(f"argnums={argnums}, but the function was called with {len(args)} positional arguments")
-    numbers = [k % len(args) for k in numbers]
-    if len(set(numbers)) < len(numbers):
+    if isinstance(argnums, (int, np.integer)):
+        k = _position(argnums, args)
+        return lambda chosen: f(*args[:k], chosen, *args[k + 1 :], **kwargs), args[k]
+    places = [_position(number, args) for number in argnums]
+    if len(set(places)) < len(places):
         raise ValueError(f"argnums={argnums} names an argument twice")
+    return lambda chosen: f(*replaced(args, places, chosen), **kwargs), tuple(args[k] for k in places)
 
-    def of_chosen(chosen: Any) -> Any:
-        given = dict(zip(numbers, [chosen] if single else chosen, strict=True))
-        return f(*(given.get(k, arg) for k, arg in enumerate(args)), **kwargs)
 
-    return of_chosen, args[numbers[0]] if single else tuple(args[k] for k in numbers)
+def _position(number: Any, args: Sequence[Any]) -> int:
+    if not -len(args) <= number < len(args):
+        raise TypeError(f"argnums={number}, but the function was called with {len(args)} positional arguments")
+    return number % len(args)
 
 
 def directions(tree: Any, structure: Structure, like: Sequence[Array], what: str) -> list[Array]:
@@ -80,4 +80,8 @@ class Flat:
 
     def __call__(self, *leaves: Array) -> list[Array]:
         results, self.structure = flatten(self._f(unflatten(self._inputs, leaves)))
-        return [operand(x) if isinstance(x, np.ndarray) and x.dtype == object else x for x in results]
+        return list(map(repacked, results))
+
+
+def repacked(x: Any) -> Any:
+    return operand(x) if isinstance(x, np.ndarray) and x.dtype == object else x

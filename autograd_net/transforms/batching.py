@@ -13,7 +13,7 @@ from ..core.graph import Graph, Instruction, Trace, spec_of
 from ..core.modes import LEAF, current_mode
 from ..core.node import Array, Bundle, shape_of, value_of
 from ..core.op import pick
-from ..core.trees import flatten, leaves_like, unflatten
+from ..core.trees import flatten, leaves_like, replaced, unflatten
 from .arguments import Flat, Function, handed_out, stands_alone
 
 _REFUSAL = (
@@ -105,8 +105,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
                 raise ValueError(f"vmap needs mapped axes of one length, but their lengths are {sizes}")
 
             def of_one(examples: list[Array]) -> Any:
-                given = dict(zip(stacks, examples, strict=True))
-                positional, named = unflatten(structure, [given.get(k, leaf) for k, leaf in enumerate(leaves)])
+                positional, named = unflatten(structure, replaced(leaves, stacks, examples))
                 return f(*positional, **named)
 
             firsts = [value_of(x)[0] if sizes[0] else np.ones(x.shape[1:], x.dtype) for x in stacks.values()]

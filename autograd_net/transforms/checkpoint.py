@@ -11,7 +11,7 @@ from ..core.graph import Graph, Trace
 from ..core.modes import current_mode
 from ..core.node import Array, Bundle, Handle
 from ..core.op import Op
-from ..core.trees import flatten, unflatten
+from ..core.trees import flatten, replaced, unflatten
 from .arguments import Flat, Function, handed_out, stands_alone
 from .batching import replay_batched
 
@@ -41,8 +41,7 @@ def checkpoint(f: Function) -> Function:
         places = [k for k, leaf in enumerate(leaves) if isinstance(leaf, Handle)]
 
         def of_tensors(tensors: list[Array]) -> Any:
-            given = dict(zip(places, tensors, strict=True))
-            positional, named = unflatten(structure, [given.get(k, leaf) for k, leaf in enumerate(leaves)])
+            positional, named = unflatten(structure, replaced(leaves, places, tensors))
             return f(*positional, **named)
 
         inputs = [leaves[k] for k in places]

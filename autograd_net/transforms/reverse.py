@@ -10,7 +10,16 @@ from ..arrays.operands import operand
 from ..core.derivative import Pullback
 from ..core.node import Array, dtype_of, shape_of, value_of
 from ..core.trees import flatten, unflatten
-from .arguments import Argnums, Flat, Function, differentiable, directions, handed_out, stands_alone, with_respect_to
+from .arguments import (
+    Argnums,
+    Function,
+    differentiable,
+    directions,
+    handed_out,
+    repacked,
+    stands_alone,
+    with_respect_to,
+)
 
 
 class Linearized:
@@ -18,34 +27,62 @@ class Linearized:
 
     def __init__(self, f: Function, tree: Any, has_aux: bool, closed: bool) -> None:
         leaves, self.input_structure = flatten(tree)
-        self.inputs = [differentiable(leaf) for leaf in leaves]
-        flat = Flat(functools.partial(_with_aux, f, has_aux), self.input_structure)
+        self.inputs = list(map(differentiable, leaves))
+
+        def flat(*tensors: Array) -> list[Array]:
+            value, aux = _value_and_aux(f(unflatten(self.input_structure, tensors)), has_aux)
+            (values, self.output_structure), (others, self._aux_structure) = flatten(value), flatten(aux)
+            self._count = len(values)
+            return [*map(_output, values), *map(repacked, others)]
+
         self._pullback = Pullback(flat, self.inputs, closed)
-        self.value, self.aux = unflatten(flat.structure, self._pullback.outputs)
-        self.outputs, self.output_structure = flatten(self.value)
+        self.outputs = self._pullback.outputs[: self._count]
+        self.value = unflatten(self.output_structure, self.outputs)
+
+    @property
+    def aux(self) -> Any:
+        return unflatten(self._aux_structure, self._pullback.outputs[self._count :])
 
     def pull(self, cotangents: Sequence[Array]) -> list[Array]:
-        return self._pullback([*cotangents, *[None] * (len(self._pullback.outputs) - len(self.outputs))])
+        return self._pullback([*cotangents, *[None] * (len(self._pullback.outputs) - self._count)])
 
 
-def _with_aux(f: Function, has_aux: bool, tree: Any) -> tuple[Any, Any]:
-    result = f(tree)
+def _value_and_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
     if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
         raise TypeError(f"with has_aux=True the function must return a pair (value, aux), not {result!r:.60}")
     value, aux = result if has_aux else (result, None)
     if value is None:
         raise TypeError("the function returned None; it must return the value to differentiate")
-    leaves, structure = flatten(value)
-    return unflatten(structure, [np.float64(x) if type(x) in (int, float) else operand(x) for x in leaves]), aux
+    return value, aux
+
+
+def _output(leaf: Any) -> Array:
+    return np.float64(leaf) if type(leaf) in (int, float) else operand(leaf)
 
 
 def _owned(gradients: Sequence[Array]) -> list[np.ndarray]:
     """The walk made these itself, so only views and repeats need copying."""
-    first = {id(g): k for k, g in reversed(list(enumerate(gradients)))}
-    return [
-        g if type(g) is np.ndarray and g.base is None and first[id(g)] == k else np.array(value_of(g))
-        for k, g in enumerate(gradients)
-    ]
+    owned: dict[int, np.ndarray] = {}
+    for g in gradients:
+        own = g if type(g) is np.ndarray and g.base is None and id(g) not in owned else np.array(value_of(g))
+        owned[id(own)] = own
+    return list(owned.values())
+
+
+def _differentiated(
+    f: Function, argnums: Argnums, has_aux: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Linearized, Any, bool]:
+    """The call, its gradient, and whether it stands alone."""
+    plain = stands_alone(*args, *kwargs.values())
+    call = Linearized(*with_respect_to(f, argnums, args, kwargs), has_aux, plain)
+    if call.output_structure != "*" or shape_of(call.value):
+        got = f"shape {call.value.shape}" if call.output_structure == "*" else f"a {type(call.value).__name__}"
+        raise TypeError(
+            f"grad needs a function that returns one scalar, but this one returned {got}. Sum the result, "
+            "use ag.jacobian, or pass has_aux=True to return other values beside it"
+        )
+    shares = call.pull([dtype_of(call.value).type(1)])
+    return call, unflatten(call.input_structure, _owned(shares) if plain else handed_out(shares, plain)), plain
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -56,16 +93,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
 
     @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        plain = stands_alone(args, kwargs)
-        call = Linearized(*with_respect_to(f, argnums, args, kwargs), has_aux, plain)
-        if call.output_structure != "*" or shape_of(call.value):
-            got = f"shape {call.value.shape}" if call.output_structure == "*" else f"a {type(call.value).__name__}"
-            raise TypeError(
-                f"grad needs a function that returns one scalar, but this one returned {got}. Sum the result, "
-                "use ag.jacobian, or pass has_aux=True to return other values beside it"
-            )
-        shares = call.pull([dtype_of(call.value).type(1)])
-        gradient = unflatten(call.input_structure, _owned(shares) if plain else handed_out(shares, plain))
+        call, gradient, plain = _differentiated(f, argnums, has_aux, args, kwargs)
         return handed_out((call.value, call.aux) if has_aux else call.value, plain), gradient
 
     return value_and_gradient
@@ -77,12 +105,11 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     Arguments may nest in lists, tuples and dicts; the gradient nests alike. With `has_aux`, `f` returns
     `(value, aux)`, and the new function `(gradient, aux)`.
     """
-    both = value_and_grad(f, argnums, has_aux)
 
     @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        value, result = both(*args, **kwargs)
-        return (result, value[1]) if has_aux else result
+        call, result, plain = _differentiated(f, argnums, has_aux, args, kwargs)
+        return (result, handed_out(call.aux, plain)) if has_aux else result
 
     return gradient
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays.operands import as_tensor, floating, operand
 from ..core.modes import LEAF, current_mode
-from ..core.node import Array, Bundle, Handle, Node, ancestors, dtype_of, shape_of, value_of
+from ..core.node import Array, Bundle, Handle, Node, ancestors, dtype_of, shape_of, value_of, wrap
 from ..core.notes import noting_lines
 from ..core.trees import flatten, unflatten
 from ..core.walk import gradients
@@ -158,6 +158,6 @@ def _as_inputs(argument: Any, name: str) -> Any:
             isinstance(x, float) or (hasattr(x, "__array__") and dtype_of(operand(x)).kind == "f")
         ):
             return x
-        return Handle.wrap(Node(value_of(floating(as_tensor(x))), LEAF)).named(label)
+        return wrap(Node(value_of(floating(as_tensor(x))), LEAF)).named(label)
 
     return unflatten(structure, map(leaf, leaves, labels))

@@ -84,3 +84,10 @@ def test_hard_case(name, mode):
     f, x, expected = CASES[name]
     gradient = MODES[mode](lambda x: np.sum(f(x)))(np.array(x, float))
     assert_allclose(gradient, expected, rtol=1e-10, atol=1e-13 * (0 in np.asarray(expected)))
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, ag.jit])
+def test_infinite_entries_share_the_gradient_of_logsumexp(mode):
+    value, gradient = mode(ag.value_and_grad(ag.logsumexp))(np.array([np.inf, 1.0, np.inf]))
+    assert value == np.inf
+    np.testing.assert_array_equal(gradient, [0.5, 0, 0.5])
