@@ -109,14 +109,18 @@ class _Emitter:
         for k in opened:
             save = self.operations[k]
             long = save.dtype == np.float32 and math.prod(self.nest.lengths[depth:]) > 512 * width
-            self.sums[k] = Variable(self.code.constant(save.start, float if long else save.dtype).widened(width))
+            start = self.code.constant(save.start, float if long else save.dtype)
+            # Between blocks, LLVM takes a vector apart into numbers unless it fits a register or is a power of two.
+            whole = width if width < self.code.register_width(start.dtype) else 1 << (width - 1).bit_length()
+            self.sums[k] = Variable(start.widened(whole))
         if depth == len(self.nest.lengths):
             self._body(pointers, width)
         else:
             self._loop(depth, pointers, width)
         for k in opened:
             save, total = self.operations[k], self.sums[k].value
-            total = (total.folded(save.combine) if depth <= self.nest.vectorised else total).astype(save.dtype)
+            total = total.folded(save.combine) if depth <= self.nest.vectorised else total.shuffled(range(width))
+            total = total.astype(save.dtype)
             stride = save.strides[self.nest.vectorised]
             if 0 in save.strides[:depth]:
                 total = save.combine(pointers[k].load(total.width, stride), total)
@@ -171,7 +175,7 @@ class _Emitter:
         value = value.astype(save.dtype).astype(so_far.dtype)
         if 1 == value.width < so_far.width:
             value = self.code.vector([value, value.constant(save.start)])
-        if value.width < so_far.width:  # the end of a row: the missing lanes count for nothing
+        if value.width < so_far.width:  # the missing lanes count for nothing
             padding = value.constant(save.start).widened(value.width)
             value = value.shuffled([min(k, value.width) for k in range(so_far.width)], padding)
         total.value = save.combine(so_far, value)
