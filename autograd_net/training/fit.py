@@ -274,7 +274,7 @@ class _Run:
                 if after.weights is self.now.weights and not math.isfinite(error)
                 else error
             )
-        if not (math.isfinite(error) and are_finite(after.weights)):
+        if not math.isfinite(error):
             return math.nan
         self.now = after
         return error

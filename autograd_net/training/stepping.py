@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -110,14 +111,19 @@ class Stepper:
             return [_like(as_tensor(now), then) for now, then in zip(new, old, strict=True)]
 
     def epoch(self, start: Snapshot, order: np.ndarray) -> tuple[Snapshot, float]:
-        """The state after a step on each batch of `order`, and the error that the steps met on their way."""
+        """The state after a step on each batch of `order`, and the error met on the way; NaN if a weight diverged."""
         state, structure = flatten(start.optimizer)
         values = [*start.weights, *state, start.key, np.float64(0)]
         end = self._natively(structure, values, order) if self._compiled else None
         if end is None:
             end = contextvars.Context().run(self._eagerly, structure, values, order)
-        count = len(self._parameters)
-        error = float(end[-1]) / (1 if self._is_sum else len(order))
+        count, error = len(self._parameters), float(end[-1]) / (1 if self._is_sum else len(order))
+        if not are_finite(end[:count]):
+            if self._compiled and self._relax:  # perhaps a zero had a NaN to absorb
+                self._relax = False
+                self._loops.clear()
+                return self.epoch(start, order)
+            error = math.nan
         return Snapshot(end[:count], unflatten(structure, end[count:-2]), end[-2]), error
 
     def _batches(self, order: np.ndarray) -> Iterator[_Batches]:
@@ -183,10 +189,6 @@ class Stepper:
                     return None
                 step += count
             values = loop.carries
-        if self._relax and not are_finite(values[: len(self._parameters)]):  # perhaps a zero had a NaN to absorb
-            self._relax = False
-            self._loops.clear()
-            return self._natively(structure, start, order)
         self._resident = loop, [value.copy() for value in values]
         return self._resident[1]
 
@@ -238,7 +240,7 @@ def hold(parameters: Sequence[Parameter], weights: Sequence[Array]) -> None:
 
 
 def are_finite(arrays: Sequence[Array]) -> bool:
-    return all(np.count_nonzero(np.isfinite(array)) == array.size for array in arrays)
+    return all(math.isfinite(np.vdot(x, x)) or np.isfinite(x).all() for x in arrays)
 
 
 def initial_state(optimizer: Optimizer, parameters: Sequence[Parameter]) -> Any:
