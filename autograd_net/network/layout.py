@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -120,9 +121,9 @@ class Layout:
         self.output_width = sum(units[name].size for name in self._outputs)
 
     def _numbers_of(self, names: Iterable[Name]) -> np.ndarray:
-        spans = [self.numbers[name] for name in names]
+        spans = map(self.numbers.__getitem__, names)
         if self.scalars == len(self.numbers):
-            return np.array([span.start for span in spans], np.intp)
+            return np.fromiter(map(operator.attrgetter("start"), spans), np.intp)
         return np.array([k for span in spans for k in range(span.start, span.stop)], np.intp)
 
     def _new_source(self, numbers: np.ndarray) -> None:
@@ -187,19 +188,21 @@ class Layout:
     def _add_sweep(self, names: list[Name], level: dict[Name, int], exported: set[Name]) -> None:
         kinds: dict[Any, int] = {}
 
-        def run(name: Name) -> tuple[int, int]:
-            h = self._units[name].activation
-            return level[name], kinds.setdefault(h if isinstance(h, str) else id(h), len(kinds))
+        def key(name: Name) -> tuple[int, int, int]:
+            unit = self._units[name]
+            h = unit.activation
+            return level[name], kinds.setdefault(h if isinstance(h, str) else id(h), len(kinds)), len(unit.weights)
 
         # By fan-in within a run, so that the processor foresees where each unit's edges end.
-        names = sorted(names, key=lambda name: (run(name), len(self._units[name].weights)))
+        keys = {name: key(name) for name in names}
+        names = sorted(names, key=keys.__getitem__)
         units, numbers = [self._units[name] for name in names], self._numbers_of(names)
         sizes = np.array([unit.size for unit in units])
         ends = np.cumsum(sizes).tolist()
         runs: list[Any] = [
             (ends[k], units[k].activation)
             for k in range(len(names))
-            if k + 1 == len(names) or run(names[k]) != run(names[k + 1])
+            if k + 1 == len(names) or keys[names[k]][:2] != keys[names[k + 1]][:2]
         ]
 
         parents = self._numbers_of([p for unit in units for _ in range(unit.size) for p in unit.parents])

@@ -65,8 +65,9 @@ class Sweep:
     @cached_property
     def by_parent(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The edges in compressed rows by parent: where each row starts, the children, and the edges' numbers."""
-        order = np.argsort(self.parents, kind="stable").astype(np.int32)
-        starts = np.searchsorted(self.parents[order], np.arange(self.inputs + self.units + 1)).astype(np.int32)
+        # A stable argsort, several times as fast: the low half of each sorted word is the edge's number.
+        order = np.sort(self.parents.astype(np.int64) << 32 | np.arange(self.edges)).astype(np.int32)
+        starts = np.bincount(self.parents + 1, minlength=self.inputs + self.units + 1).cumsum(dtype=np.int32)
         return starts, self.children[order], order
 
     def __call__(self, x: Array, weights: Array, biases: Array, factors: Array | None, hook: Hook | None) -> Array:
