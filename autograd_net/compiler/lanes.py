@@ -113,6 +113,11 @@ class Lanes:
     )
     __lt__, __le__, __gt__, __ge__, equals = map(_comparison, ("<", "<=", ">", ">=", "=="))
 
+    def rounded_product(self, other: Any) -> Lanes:
+        """A product that is never fused into a sum."""
+        a, b = self.paired(other)
+        return a.like(a.builder.fmul(a.value, b.value))
+
     def __neg__(self) -> Lanes:
         return self.like(self.builder.fneg(self.value)) if self.dtype.kind == "f" else 0 - self
 

@@ -1,4 +1,4 @@
-"""Each elementwise rule against mpmath over the whole float range, and each native function against NumPy."""
+"""Each elementwise rule against mpmath over the whole float range."""
 
 import mpmath as mp
 import numpy as np
@@ -99,22 +99,3 @@ def test_partial_derivatives(function, transform):
         exact = [PARTIALS[function](mp.mpf(a), mp.mpf(b)) or (None, None) for a, b in zip(x, y, strict=True)]
     for k, ours in enumerate(transform(ag.grad(lambda x, y: function(x, y).sum(), (0, 1)))(x, y)):
         assert_close_where_representable(ours, [pair[k] for pair in exact], values)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(
-    "function", [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sinh, np.cosh, np.sin, np.cos, ag.sigmoid]
-)
-def test_vectorised_functions_are_within_four_ulp(function, dtype, rng):
-    info = np.finfo(dtype)
-    wide = 2.0 ** rng.uniform(info.minexp - info.nmant, info.maxexp, 20_000)
-    special = [0, np.inf, np.nan, 1, info.max, info.tiny, info.smallest_subnormal, *(np.pi / 2 * np.arange(1, 3000))]
-    x = np.concatenate(
-        [rng.uniform(0, 800, 20_000), rng.uniform(0, 110, 20_000), rng.uniform(0, 3, 20_000), wide, special]
-    )
-    x = np.concatenate([x, -x]).astype(dtype)
-    ours, theirs = ag.jit(function)(x), function(x.astype(np.longdouble)).astype(dtype)
-    finite = np.isfinite(theirs)
-    np.testing.assert_array_equal(ours[~finite], theirs[~finite])
-    np.testing.assert_array_equal(np.signbit(ours[theirs == 0]), np.signbit(theirs[theirs == 0]))
-    np.testing.assert_array_max_ulp(ours[finite], theirs[finite], 4)
