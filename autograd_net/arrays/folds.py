@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..core.errors import TrackingError, UnsupportedError
 from ..core.node import Array, Handle, value_of
 from ..core.op import Op, detach
-from ..ops import reductions
+from ..ops import reductions, scans
 from .dispatch import name_of, without_derivative
 from .operands import as_tensor, converted, is_tracked, operand
 from .subscripts import items_of, read, written
@@ -85,7 +85,7 @@ def reduce(
 def _accumulated(ufunc: Any, x: Array) -> Array:
     """`ufunc.accumulate` along the first axis."""
     if ufunc in (np.add, np.multiply):
-        return (reductions.cumsum if ufunc is np.add else reductions.cumprod)(x, axis=0)
+        return (scans.cumsum if ufunc is np.add else scans.cumprod)(x, axis=0)
     if ufunc is np.subtract:
         return np.cumsum(np.concatenate([x[:1], -x[1:]]), 0)
     if ufunc is np.divide:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core.node import Array, Handle
-from ..ops import piecewise, reductions, transcendental
+from ..ops import piecewise, reductions, scans, transcendental
 from .dispatch import implements
 from .folds import axes_of, reduce
 from .operands import as_tensor, converted, floating, operand
@@ -61,10 +61,10 @@ for _functions, _ufunc in [
 ]:
     for _function in _functions:  # type: ignore[attr-defined]
         _extreme(_function, _ufunc)
-_scan(np.cumsum, reductions.cumsum)
-_scan(np.cumprod, reductions.cumprod)
-_scan(np.nancumsum, reductions.cumsum, 0)
-_scan(np.nancumprod, reductions.cumprod, 1)
+_scan(np.cumsum, scans.cumsum)
+_scan(np.cumprod, scans.cumprod)
+_scan(np.nancumsum, scans.cumsum, 0)
+_scan(np.nancumprod, scans.cumprod, 1)
 _cumulative(np.cumulative_sum, np.cumsum, 0)
 _cumulative(np.cumulative_prod, np.cumprod, 1)
 implements(np.ptp)(

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..core.errors import TrackingError
 from ..core.node import Array, Handle
 from ..core.op import detach
-from ..ops import indexing, piecewise, reductions
+from ..ops import indexing, piecewise, scans
 from .dispatch import FLAT_FUNCTIONS, implements, without_derivative
 from .operands import as_tensor, converted, is_tracked, operand
 from .subscripts import unraveled, written
@@ -126,41 +126,27 @@ def _position_of_extreme(function: Any, op: Any) -> None:
         return op(line, axis=k).reshape(shape) if keepdims else op(line, axis=k)
 
 
-_position_of_extreme(np.argmax, reductions.argmax)
-_position_of_extreme(np.argmin, reductions.argmin)
+_position_of_extreme(np.argmax, scans.argmax)
+_position_of_extreme(np.argmin, scans.argmin)
 
 
 @implements(np.argsort)
 def argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     a, axis = _flattened(a, axis)
-    return reductions.argsort(a, axis=axis, kind=kind, stable=stable)
+    return scans.argsort(a, axis=axis, kind=kind, stable=stable)
 
 
 @implements(np.argpartition)
 def argpartition(a: Array, kth: Any, axis: int | None = -1, kind: Any = "introselect") -> Array:
     a, axis = _flattened(a, axis)
-    return reductions.argpartition(a, axis=axis, kth=tuple(np.ravel(kth).tolist()))
+    return scans.argpartition(a, axis=axis, kth=tuple(np.ravel(kth).tolist()))
 
 
 @implements(np.sort)
 def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     a, axis = _flattened(a, axis)
-    ordered = take_along_axis(a, argsort(a, axis, "stable"), axis)
-    return _sharing_ties(np.moveaxis(ordered, axis, -1), axis) if a.dtype.kind == "f" and a.size else ordered
-
-
-def _sharing_ties(ordered: Array, axis: int) -> Array:
-    """The same sorted rows, in which each entry depends equally on all that are equal to it."""
-    fixed = detach(ordered)
-    differs = np.concatenate([np.ones_like(fixed[..., :1], bool), fixed[..., 1:] != fixed[..., :-1]], -1)
-    run = np.cumsum(differs).reshape(fixed.shape) - 1
-
-    def run_totals(values: Array) -> Array:
-        return written(np.zeros_like(fixed, shape=fixed.size), run, values, add=True)[run]
-
-    finite = np.isfinite(fixed)
-    change = where(finite, ordered, 0) - where(finite, fixed, 0)  # zero, but it carries the derivative
-    return np.moveaxis(where(finite, fixed + run_totals(change) / run_totals(1), ordered), -1, axis)
+    ordered = take_along_axis(a, argsort(a, axis, kind, stable=stable), axis)
+    return scans.share_ties(ordered, axis=axis) if a.dtype.kind == "f" and a.size else ordered
 
 
 @implements(np.partition)

@@ -18,7 +18,7 @@ import numpy as np
 
 from ..core.errors import LIBRARY_FOLDERS
 from ..core.node import Handle
-from ..core.snapshots import has_content
+from ..core.snapshots import watching
 
 _MOST_ITEMS = 256
 _DEEPEST = 8
@@ -116,9 +116,7 @@ class Surroundings:
 
     def _watch_array(self, x: np.ndarray) -> None:
         if not x.dtype.hasobject:
-            rows = x.T if x.flags.f_contiguous else x
-            shape, content = x.shape, rows.tobytes()
-            self._checks[id(x)] = lambda: x.shape == shape and has_content(rows, content)
+            self._checks[id(x)] = watching(x)
 
     def _watch_table(self, x: Any) -> None:
         then = x.copy()

@@ -132,6 +132,15 @@ class Code:
         self.builder.cbranch((following < last if step > 0 else following > last).value, body, after)
         self.builder.position_at_end(after)
 
+    def in_blocks(self, count: int, size: int, emit: Callable[[Lanes, int], None]) -> None:
+        """`emit(start, size)` in a loop over the whole blocks of `range(count)`, and once more for what is left."""
+        whole = count - count % size
+        if whole:
+            with self.loop(0, whole, size) as start:
+                emit(start, size)
+        if whole < count:
+            emit(self.constant(whole), count - whole)
+
     @contextmanager
     def until(self) -> Iterator[Callable[[Lanes], None]]:
         """A loop whose body ends by calling the given function with the condition for leaving."""

@@ -37,14 +37,14 @@ def _without_copies(steps: Sequence[Step]) -> list[Step]:
     """Let a write take over the buffer that it would have copied, where nothing reads that buffer again."""
     spans = lifetimes(steps, merged=False)
     kept = []
-    for position, step in enumerate(steps):
+    for position, step in reversed(list(enumerate(steps))):  # so that a chain of writes can begin in an output
         if isinstance(step, Store) and step.is_copy and step.target:
             source, copy = step.reads[0].buffer, step.target.buffer
-            if source.temporary and copy.temporary and spans[source][1] == position:
-                copy.merged = source.merged
+            if source.temporary and spans[source][1] == position:
+                source.merged = copy.merged
                 continue
         kept.append(step)
-    return kept
+    return kept[::-1]
 
 
 def _place(access: Access) -> tuple[Any, ...]:

@@ -24,7 +24,7 @@ class Buffer:
     def __init__(self, size: int, dtype: np.dtype[Any], temporary: bool = True, content: Any = None) -> None:
         self.size, self.dtype, self.temporary = size, dtype, temporary
         self.content = content  # of a constant that comes with a native form
-        self.merged = self  # the buffer whose memory it has taken over
+        self.merged = self  # the buffer that takes over its memory
 
 
 class Ref(NamedTuple):

@@ -40,6 +40,9 @@ class Lanes(Protocol):
     def astype(self, dtype: Any) -> Lanes: ...
     def constant(self, number: float) -> Lanes: ...
 
+    def required(self) -> Lanes:
+        """Stop the program unless every lane is true. The call is then run eagerly."""
+
     def select(self, if_true: Any, if_false: Any) -> Lanes:
         """`np.where(self, if_true, if_false)`."""
 

@@ -1,6 +1,7 @@
 """Frozen copies of users' arrays, so that changing one later cannot change a gradient."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,33 @@ def snapshot(array: np.ndarray) -> np.ndarray:
         distinct = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
         if distinct.size < array.size:
             return np.broadcast_to(snapshot(distinct), array.shape)
-    transposed = array.flags.f_contiguous and not array.flags.c_contiguous
-    rows = array.T if transposed else array
+    rows = _in_memory_order(array)
+    return _frozen(rows) if rows is array else _frozen(rows).T
+
+
+def watching(array: np.ndarray) -> Callable[[], bool]:
+    """A test that `array` is still as it is now. It shares its copy with the snapshots."""
+    shape, rows = array.shape, _in_memory_order(array)
+    kept = _frozen(rows)
+    return lambda: array.shape == shape and _is_equal(rows, kept)
+
+
+def _in_memory_order(array: np.ndarray) -> np.ndarray:
+    return array.T if array.flags.f_contiguous and not array.flags.c_contiguous else array
+
+
+def _frozen(rows: np.ndarray) -> np.ndarray:
     # Looked up by a sample of the content, so that a temporary rebuilt on every turn of a loop is shared too.
     key = (rows.shape, rows.dtype, rows.flat[:: rows.size // 16 + 1].tobytes())
     kept = _recent.get(key)
-    if kept is None or not has_content(rows, kept.base):  # type: ignore[arg-type]
+    if kept is None or not _is_equal(rows, kept):
         kept = _recent[key] = np.ndarray(rows.shape, rows.dtype, rows.tobytes())
-    return kept.T if transposed else kept
+    return kept
 
 
-def has_content(array: np.ndarray, content: bytes) -> bool:
-    """Whether `array.tobytes() == content`, without the copy where the array is contiguous."""
-    return array.nbytes == len(content) and content.startswith(np.ascontiguousarray(array))  # type: ignore[arg-type]
+def _is_equal(rows: np.ndarray, kept: Any) -> bool:
+    """Byte for byte, without a copy where `rows` is contiguous."""
+    return rows.nbytes == kept.nbytes and kept.base.startswith(np.ascontiguousarray(rows))
 
 
 def _is_frozen(array: Any) -> bool:

@@ -1,6 +1,6 @@
 """The primitives, by family. Each is one record: forward, derivative rules, batching rule, native form, test domain."""
 
-from . import arithmetic, indexing, linalg, piecewise, products, reductions, shapes, special, transcendental
+from . import arithmetic, indexing, linalg, piecewise, products, reductions, scans, shapes, special, transcendental
 
 __all__ = [  # imported for the records that they list in PRIMITIVES
     "arithmetic",
@@ -9,6 +9,7 @@ __all__ = [  # imported for the records that they list in PRIMITIVES
     "piecewise",
     "products",
     "reductions",
+    "scans",
     "shapes",
     "special",
     "transcendental",

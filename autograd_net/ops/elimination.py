@@ -3,13 +3,18 @@
 A matrix that cannot be factored stops the program, and the eager run then raises NumPy's error.
 """
 
+import functools
 import math
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core.graph import Spec
-from ..core.native import Lowering, Operand
+from ..core.native import Lanes, Lowering, Operand
+from ..core.node import Bundle
+from ..core.op import unchanged
 
 _LARGEST = 128  # rows, or right-hand sides
 _STEP = 8  # rows are worked on in whole steps, so each is padded with zeros
@@ -20,35 +25,63 @@ def _subtract_multiple(code: Any, row: Any, factor: Any, other: Any, start: Any,
         (row + j).store((row + j).load(_STEP) - factor * (other + j).load(_STEP))
 
 
-def _emit_solve(code: Any, dtype: Any, count: int, n: int, m: int) -> None:
-    """With partial pivoting, on the rows of `a` and `b` side by side."""
-    stride = n + m + _STEP
-    work = code.pointer(3, float)  # NumPy factors in float64 too
-    with code.loop(0, count) as stack:
-        a, b, x = (code.pointer(k, dtype) + stack * (n * size) for k, size in enumerate((n, m, m)))
-        with code.loop(0, n) as i:
-            (work + (i * stride + n + m)).store(code.constant(0, float).widened(_STEP))
-            for source, start, size in ((a, 0, n), (b, n, m)):
-                with code.loop(0, size) as j:
-                    work[i * stride + start + j] = source[i * size + j]
-        with code.loop(0, n) as k:
-            top, best, largest = work + k * stride, code.variable(k), code.variable(code.constant(0, float))
-            with code.loop(k, n) as i, code.when(~((size := abs(work[i * stride + k])) <= largest.value)):
-                best.value, largest.value = i, size
-            (~largest.value.equals(0)).required()
-            with code.when(best.value > k), code.loop(k, n + m, _STEP) as j:
+def _triangulate(code: Any, work: Any, n: int, *blocks: tuple[Any, int]) -> Any:
+    """Lay the blocks (address, columns) side by side, and eliminate with partial pivoting. Gives the swaps' sign."""
+    columns = sum(size for _, size in blocks)
+    stride, sign = columns + _STEP, code.variable(code.constant(1, float))
+    with code.loop(0, n) as i:
+        row = work + i * stride
+        for source, size in blocks:
+            with code.loop(0, size) as j:
+                row[j] = source[i * size + j]
+            row += size
+        row.store(code.constant(0, float).widened(_STEP))
+    with code.loop(0, n) as k:
+        top, best, largest = work + k * stride, code.variable(k), code.variable(code.constant(0, float))
+        with code.loop(k, n) as i, code.when(~((size := abs(work[i * stride + k])) <= largest.value)):
+            best.value, largest.value = i, size
+        with code.when(best.value > k):
+            sign.value = -sign.value
+            with code.loop(k, columns, _STEP) as j:
                 lower = work + (best.value * stride + j)
                 ours, theirs = (top + j).load(_STEP), lower.load(_STEP)
                 (top + j).store(theirs)
                 lower.store(ours)
-            with code.loop(k + 1, n) as i:
-                _subtract_multiple(code, work + i * stride, work[i * stride + k] / top[k], top, k + 1, n + m)
+        with code.when(~largest.value.equals(0)), code.loop(k + 1, n) as i:
+            _subtract_multiple(code, work + i * stride, work[i * stride + k] / top[k], top, k + 1, columns)
+    return sign.value
+
+
+def _emit_solve(code: Any, dtype: Any, count: int, n: int, m: int, same_b: bool) -> None:
+    stride, work = n + m + _STEP, code.pointer(3, float)  # NumPy factors in float64 too
+
+    def substitute_back(x: Any, first: Any, width: int) -> None:
+        """For a strip of columns, which stays in registers. It may run on into the padding."""
+        strip, padded = work + n + first, 1 << (width - 1).bit_length()
         with code.loop(n - 1, -1, -1) as k:
-            solved = work + k * stride
-            with code.loop(0, m) as j:
-                x[k * m + j] = solved[n + j] = solved[n + j] / solved[k]
-            with code.loop(0, k) as i:
-                _subtract_multiple(code, work + i * stride, work[i * stride + k], solved, n, n + m)
+            upper, row = work + k * stride, code.variable((strip + k * stride).load(padded))
+            (~upper[k].equals(0)).required()
+            with code.loop(n - 1, k, -1) as i:
+                row.value = row.value - upper[i] * (strip + i * stride).load(padded)
+            (strip + k * stride).store(solved := row.value / upper[k])
+            (x + (k * m + first)).store(solved.shuffled(range(width)))
+
+    with code.loop(0, count) as stack:
+        a, b, x = (code.pointer(k, dtype) + stack * (n * size) for k, size in enumerate((n, 0 if same_b else m, m)))
+        _triangulate(code, work, n, (a, n), (b, m))
+        code.in_blocks(m, 2 * _STEP, functools.partial(substitute_back, x))
+
+
+def _emit_slogdet(code: Any, dtype: Any, count: int, n: int) -> None:
+    work = code.pointer(3, float)
+    with code.loop(0, count) as stack:
+        sign = code.variable(_triangulate(code, work, n, (code.pointer(0, dtype) + stack * (n * n), n)))
+        logarithm = code.variable(code.constant(0, float))
+        with code.loop(0, n) as k:
+            pivot = work[k * (n + _STEP + 1)]
+            sign.value = (pivot < 0).select(-sign.value, pivot.equals(0).select(0, sign.value))
+            logarithm.value = logarithm.value + abs(pivot).call("log")
+        code.pointer(1, dtype)[stack], code.pointer(2, dtype)[stack] = sign.value, logarithm.value
 
 
 def _emit_cholesky(code: Any, dtype: Any, count: int, n: int) -> None:
@@ -81,21 +114,57 @@ def _emit_lower_inverse(code: Any, dtype: Any, count: int, n: int) -> None:
                 row.value = row.value - a[i * n + k] * (x + (k * n + first)).load(width)
             (x + (i * n + first)).store(row.value / a[i * n + i])
 
-    width = min(n, 4 * code.register_width(dtype))
     with code.loop(0, count * n * n, n * n) as start:
         a, x = code.pointer(0, dtype) + start, code.pointer(1, dtype) + start
-        with code.loop(0, n - n % width, width) as first:
-            strip(a, x, first, width)
-        if n % width:
-            strip(a, x, n - n % width, n % width)
+        code.in_blocks(n, 4 * code.register_width(dtype), functools.partial(strip, a, x))
 
 
-def native_solve(lowering: Lowering, result: Spec, a: Operand, b: Operand) -> Operand | None:
+def native_solve(lowering: Lowering, result: Spec, a: Operand, b: Operand | np.ndarray) -> Operand | None:
     *stack, n, m = result.shape
-    if max(n, m) > _LARGEST or a.shape[:-1] != b.shape[:-1] or not a.dtype == b.dtype == result.dtype:
+    same_b = len(b.shape) == 2
+    if max(n, m) > _LARGEST or not (same_b or a.shape[:-1] == b.shape[:-1]) or not a.dtype == b.dtype == result.dtype:
         return None
     work = Spec((n, n + m + _STEP), np.dtype(float))
-    return lowering.routine(_emit_solve, (result.dtype, math.prod(stack), n, m), [result, work], a, b)[0]
+    return lowering.routine(_emit_solve, (result.dtype, math.prod(stack), n, m, same_b), [result, work], a, b)[0]
+
+
+def native_inverse(lowering: Lowering, result: Spec, a: Operand) -> Operand | None:
+    return native_solve(lowering, result, a, np.eye(a.shape[-1], dtype=a.dtype)) if a.shape[-1] <= _LARGEST else None
+
+
+def native_slogdet(lowering: Lowering, results: Sequence[Spec], a: Operand) -> Bundle | None:
+    *stack, _, n = a.shape
+    if n > _LARGEST:
+        return None
+    work = Spec((n, n + _STEP), np.dtype(float))
+    return Bundle(lowering.routine(_emit_slogdet, (a.dtype, math.prod(stack), n), [*results, work], a)[:2])
+
+
+def _expanded(*entries: Lanes) -> Lanes:
+    """The determinant by its first row, in place of elimination for up to three rows."""
+    n = math.isqrt(len(entries))
+    if n == 1:
+        return entries[0]
+    terms = [entries[j] * _expanded(*(x for k, x in enumerate(entries[n:]) if k % n != j)) for j in range(n)]
+    return terms[0] - terms[1] + terms[2] if n == 3 else terms[0] - terms[1]
+
+
+def _expanded_in_range(*entries: Lanes) -> Lanes:
+    (~functools.reduce(operator.or_, [abs(x) > 1e100 for x in entries])).required()  # or a product might overflow
+    return _expanded(*entries)
+
+
+def _signed_exp(sign: Lanes, logarithm: Lanes) -> Lanes:
+    return sign * logarithm.call("exp")
+
+
+def native_determinant(lowering: Lowering, result: Spec, a: Operand) -> Operand | None:
+    n, wide = a.shape[-1], Spec(result.shape, np.dtype(float))
+    if n <= 3:
+        entries = [lowering.view(a, operator.itemgetter((..., *divmod(k, n)))) for k in range(n * n)]
+        return lowering.map(unchanged, result, lowering.map(_expanded_in_range, wide, *entries))
+    parts = native_slogdet(lowering, [wide, wide], lowering.map(unchanged, Spec(a.shape, wide.dtype), a))
+    return None if parts is None else lowering.map(unchanged, result, lowering.map(_signed_exp, wide, *parts))
 
 
 def native_cholesky(lowering: Lowering, result: Spec, a: Operand) -> Operand | None:

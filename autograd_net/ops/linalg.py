@@ -10,7 +10,14 @@ from ..core.errors import UnsupportedError
 from ..core.modes import current_mode
 from ..core.node import Array, Bundle
 from ..core.op import Case, Floats, Op
-from .elimination import native_cholesky, native_lower_inverse, native_solve
+from .elimination import (
+    native_cholesky,
+    native_determinant,
+    native_inverse,
+    native_lower_inverse,
+    native_slogdet,
+    native_solve,
+)
 from .pointwise import batch_aligned
 
 
@@ -25,8 +32,8 @@ def _cases(*shapes: tuple[int, ...], **params: Any) -> list[Case]:
     return [Case(Floats(shape, -0.4, 0.4), prepare=lambda a: [_dominant(a)], **params) for shape in shapes]
 
 
-def _matrix_op(name: str, forward: Any, rule: Any, cases: Sequence[Case] = ()) -> Op:
-    return Op(name, forward, [rule], batch=batch_aligned, cases=cases or _cases())
+def _matrix_op(name: str, forward: Any, rule: Any, cases: Sequence[Case] = (), native: Any = None) -> Op:
+    return Op(name, forward, [rule], batch=batch_aligned, native=native, cases=cases or _cases())
 
 
 def _eye(a: Array) -> np.ndarray:
@@ -67,7 +74,7 @@ solve: Op = Op(
     ],
 )
 
-inv = _matrix_op("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
+inv = _matrix_op("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT, native=native_inverse)
 
 
 def _lower_inverse(a: np.ndarray) -> np.ndarray:
@@ -86,13 +93,8 @@ def _lower_inverse(a: np.ndarray) -> np.ndarray:
     return result
 
 
-lower_inverse = Op(
-    "lower_inverse",
-    _lower_inverse,
-    [lambda g, out, a: np.tril(-out.mT @ g @ out.mT)],
-    batch=batch_aligned,
-    native=native_lower_inverse,
-    cases=_cases(),
+lower_inverse = _matrix_op(
+    "lower_inverse", _lower_inverse, lambda g, out, a: np.tril(-out.mT @ g @ out.mT), native=native_lower_inverse
 )
 
 
@@ -102,9 +104,7 @@ def _cholesky_rule(g: Array, out: Array, a: Array) -> Array:
     return _lower_half(share + share.mT)
 
 
-cholesky = Op(
-    "cholesky", np.linalg.cholesky, [_cholesky_rule], batch=batch_aligned, native=native_cholesky, cases=_cases()
-)
+cholesky = _matrix_op("cholesky", np.linalg.cholesky, _cholesky_rule, native=native_cholesky)
 
 
 def _signed_svd(a: np.ndarray) -> tuple[Array, Array, Array, Array]:
@@ -154,7 +154,17 @@ def _cofactor_change_rule(wanted: Sequence[bool], g: Array, out: Array, a: Array
     return [third, cofactor_change(a, g) if wanted[1] else None]
 
 
-det: Op = _matrix_op("det", np.linalg.det, lambda g, out, a: g[..., None, None] * cofactors(a))
+def _det_rule(g: Array, out: Array, a: Array) -> Array:
+    if a.shape[-1] == 2:
+        return g[..., None, None] * (a[..., ::-1, ::-1] * np.array([[1, -1], [-1, 1]], a.dtype))
+    if a.shape[-1] != 3:
+        return g[..., None, None] * cofactors(a)
+    at = [[a[..., i, j] for j in (1, 2, 0, 1)] for i in (1, 2, 0, 1)]
+    minors = [g * (at[i][j] * at[i + 1][j + 1] - at[i][j + 1] * at[i + 1][j]) for i in range(3) for j in range(3)]
+    return np.stack(minors, -1).reshape(a.shape)
+
+
+det: Op = _matrix_op("det", np.linalg.det, _det_rule, _cases((4, 4), (3, 3), (2, 2, 2)), native_determinant)
 cofactors: Op = _matrix_op("cofactors", _cofactors, lambda g, out, a: cofactor_change(a, g))
 cofactor_change: Op = Op(
     "cofactor_change",
@@ -172,7 +182,7 @@ def _slogdet_rule(g: Bundle, out: Bundle, a: Array) -> Array:
     return g[1][..., None, None] * np.where(singular, np.nan, inv(np.where(singular, _eye(a), a)).mT)
 
 
-slogdet = _matrix_op("slogdet", lambda a: Bundle(np.linalg.slogdet(a)), _slogdet_rule)
+slogdet = _matrix_op("slogdet", lambda a: Bundle(np.linalg.slogdet(a)), _slogdet_rule, native=native_slogdet)
 
 
 def _on_diagonal(values: Array | None, like: Array) -> Array:

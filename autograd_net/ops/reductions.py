@@ -1,9 +1,9 @@
-"""Folding and scanning along axes. `axes` is a sorted tuple with no negative entry."""
+"""Folding along axes. `axes` is a sorted tuple with no negative entry."""
 
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..core.short_rows import folded
 from .arithmetic import sqrt, square
 from .indexing import put_add
 from .piecewise import larger, smaller
+from .scans import products_before
 from .shapes import broadcast
 from .transcendental import gap
 
@@ -65,16 +66,22 @@ def _extreme_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool
     return shares
 
 
-def _products_before(x: Array) -> Array:
-    return np.cumprod(np.concatenate([np.ones((*x.shape[:-1], 1), x.dtype), x], -1)[..., :-1], -1)
+def _is_moderate(out: Array, x: Array) -> bool:
+    """Whether this is a plain first derivative, at results far from zero and from overflow."""
+    if type(x) is not np.ndarray or not x.size:
+        return False
+    size, limit = abs(out), np.finfo(x.dtype).max ** 0.4
+    return bool(np.all((size > 1 / limit) & (size < limit)))
 
 
 def _prod_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    if _is_moderate(out, x):
+        return _kept(g, x, axes) * (_kept(out, x, axes) / x)
     # The product of the others, without dividing: there may be zeros.
     last = tuple(range(-len(axes), 0))
     moved = np.moveaxis(x, axes, last)
     rows = moved.reshape((*moved.shape[: x.ndim - len(axes)], math.prod(x.shape[k] for k in axes)))
-    others = _products_before(rows) * _products_before(rows[..., ::-1])[..., ::-1]
+    others = products_before(rows) * products_before(rows, reverse=True)
     return _kept(g, x, axes) * np.moveaxis(others.reshape(moved.shape), last, axes)
 
 
@@ -85,6 +92,8 @@ least = _reduction("min", np.minimum, _extreme_rule, smaller, np.inf)
 
 
 def _length_rule(g: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    if _is_moderate(out, x):
+        return x / _kept(out, x, axes) * _kept(g, x, axes)
     # Scaled first: the direction is representable even where the squares are not.
     scaled = x / detach(abs(x).max(axes, keepdims=True)) if x.size else x
     return _kept(g, x, axes) / length(scaled, axes=axes, keepdims=True) * scaled
@@ -98,40 +107,12 @@ def _length_native(lowering: Lowering, result: Spec, x: Operand, **params: Any) 
 
 length: Op = Op(
     "norm",
-    lambda x, *, axes, keepdims: np.sqrt(np.add.reduce(x * x, axes, keepdims=keepdims)),
+    lambda x, *, axes, keepdims: np.sqrt(folded(np.add, x * x, axes, keepdims)),
     [_length_rule],
     batch=_batch_reduction,
     native=_length_native,
     cases=[Case(Floats(case.operands[0].shape, 0.2, 2), **case.params) for case in _CASES],
 )
-
-
-def along_axis(name: str, function: Callable[..., Array], *rules: Rule) -> Op:
-    return Op(
-        name,
-        function,
-        rules,
-        batch=lambda op, batched, x, *, axis, **options: op(x, axis=axis + 1, **options),
-        cases=[Case(Floats((2, 3)), axis=0), Case(Floats((5,)), axis=0)],
-    )
-
-
-def _cumprod_rule(g: Array, out: Array, x: Array, *, axis: int) -> Array:
-    # The share of x[i] is (x[0] ... x[i-1]) s[i], where s[i] = g[i] + x[i+1] s[i+1]. Solved by doubling, not dividing.
-    x, sums = np.moveaxis(x, axis, -1), np.moveaxis(g, axis, -1)
-    links, reach = x[..., 1:], 1
-    while reach < x.shape[-1]:
-        sums = np.concatenate([sums[..., :-reach] + links * sums[..., reach:], sums[..., -reach:]], -1)
-        links, reach = links[..., :-reach] * links[..., reach:], 2 * reach
-    return np.moveaxis(_products_before(x) * sums, -1, axis)
-
-
-cumsum = along_axis("cumsum", np.cumsum, lambda g, out, x, *, axis: np.flip(np.cumsum(np.flip(g, axis), axis), axis))
-cumprod = along_axis("cumprod", np.cumprod, _cumprod_rule)
-argmax = along_axis("argmax", np.argmax)
-argmin = along_axis("argmin", np.argmin)
-argsort = along_axis("argsort", np.argsort)
-argpartition = Op("argpartition", np.argpartition, batch=argsort.batch)
 
 
 def _shifted(x: Array, axes: Shape) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 The rules are arranged so that they neither overflow nor cancel where the derivative itself is representable.
 """
 
+import contextlib
 import math
 from collections.abc import Sequence
 
@@ -35,11 +36,20 @@ def _sech_squared_formula(x: Lanes) -> Lanes:
 
 
 def _share_of_length(side: Array, length: Array) -> Array:
-    return np.where(np.isinf(side), np.sign(side), side / length)
+    share = side / length
+    return share if type(share) is np.ndarray and not has_nan(share) else np.where(np.isinf(side), np.sign(side), share)
+
+
+def _quick_hypot(x: Array, y: Array) -> Array:
+    """`np.hypot` but for the last digit, in a fraction of the time."""
+    if type(x) is np.ndarray and x.size > 200 and x.dtype == np.result_type(x, y, 1.0):
+        with contextlib.suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
+            return np.sqrt(x * x + np.square(y, dtype=x.dtype))
+    return np.hypot(x, y)
 
 
 def _over_squared_length(g: Array, side: Array, x: Array, y: Array) -> Array:
-    length = np.hypot(x, y)
+    length = _quick_hypot(x, y)
     return g * (side / length / length)
 
 
@@ -59,7 +69,7 @@ arctan = _ufunc(np.arctan, lambda g, out, x: g / (1 + x * x))
 sinh = _ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
 cosh = _ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
 tanh = _ufunc(np.tanh, _tanh_rule)
-arcsinh = _ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
+arcsinh = _ufunc(np.arcsinh, lambda g, out, x: g / _quick_hypot(x, 1))
 arccosh = _ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)), over=[(1.2, 4)])
 arctanh = _ufunc(np.arctanh, lambda g, out, x: g / one_minus_square(x), over=[INSIDE_ONE])
 hypot = _ufunc(

@@ -177,9 +177,9 @@ def test_an_empty_slice_can_be_read_and_written():
 
 
 def test_the_plan_says_which_steps_are_native():
-    text = str(ag.jit(lambda x: np.linalg.inv(np.exp(x))).plan(np.eye(2)))
+    text = str(ag.jit(lambda x: np.linalg.pinv(np.exp(x))).plan(np.eye(2)))
     assert "native  exp over (2, 2)" in text
-    assert "numpy   inv" in text
+    assert "numpy   pinv" in text
 
 
 def test_a_long_unrolled_loop_needs_few_kernels():

@@ -1,0 +1,110 @@
+"""Ops along one axis: running sums and products, and the order of the elements."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import Spec
+from ..core.native import Formula, Lowering, Operand
+from ..core.node import Array
+from ..core.op import Case, Floats, Op, Rule, detach, unchanged
+from .indexing import put_add
+
+_ROWS_AT_ONCE = 4  # each step of a row waits for the one before, so several rows take turns
+
+
+def _along_axis(name: str, function: Callable[..., Array], *rules: Rule, **record: Any) -> Op:
+    record.setdefault("cases", [Case(Floats((2, 3)), axis=0), Case(Floats((5,)), axis=0)])
+    return Op(name, function, rules, batch=lambda op, _, x, *, axis, **rest: op(x, axis=axis + 1, **rest), **record)
+
+
+def _emit_running(code: Any, combine: Formula, dtype: Any, outer: int, length: int, inner: int, reverse: bool) -> None:
+    """In NumPy's order, so that a running sum of positive numbers never falls."""
+    first, step = ((length - 1) * inner, -inner) if reverse else (0, inner)
+
+    def run(starts: list[Any], width: int) -> None:
+        lines = [(code.pointer(0, dtype) + start + first, code.pointer(1, dtype) + start + first) for start in starts]
+        totals = [code.variable(x.load(width)) for x, _ in lines]
+        for (_, y), total in zip(lines, totals, strict=True):
+            y.store(total.value)
+        with code.loop(step, length * step, step) as k:
+            for (x, y), total in zip(lines, totals, strict=True):
+                total.value = now = combine(total.value, (x + k).load(width))
+                (y + k).store(now)
+
+    if inner == 1:
+        code.in_blocks(outer, _ROWS_AT_ONCE, lambda row, count: run([(row + k) * length for k in range(count)], 1))
+    else:
+        with code.loop(0, outer * length * inner, length * inner) as base:
+            code.in_blocks(inner, 4 * code.register_width(dtype), lambda column, width: run([base + column], width))
+
+
+def _running(name: str, function: Callable[..., Array], combine: Formula, rule: Rule) -> Op:
+    def forward(x: Array, *, axis: int, reverse: bool = False) -> Array:
+        flip = (*[slice(None)] * axis, slice(None, None, -1))
+        return function(x[flip], axis)[flip] if reverse else function(x, axis)
+
+    def native(lowering: Lowering, result: Spec, x: Operand, *, axis: int, reverse: bool = False) -> Operand | None:
+        if x.dtype.kind == "u" or not x.shape:
+            return None
+        sizes = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+        x = x if x.dtype == result.dtype else lowering.map(unchanged, result, x)
+        return lowering.routine(_emit_running, (combine, result.dtype, *sizes, reverse), [result], x)[0]
+
+    shapes = [((2, 3), 0), ((5, 2), 1), ((5,), 0)]
+    cases = [Case(Floats(shape), axis=axis, reverse=reverse) for shape, axis in shapes for reverse in (False, True)]
+    return _along_axis(name, forward, rule, native=native, cases=cases)
+
+
+def products_before(x: Array, reverse: bool = False) -> Array:
+    """Along the last axis, the product of the elements before each one; with `reverse`, of those after it."""
+    ones = np.ones((*x.shape[:-1], min(1, x.shape[-1])), x.dtype)
+    shifted = np.concatenate([x[..., 1:], ones] if reverse else [ones, x[..., :-1]], -1)
+    return cumprod(shifted, axis=x.ndim - 1, reverse=reverse)
+
+
+def _cumsum_rule(g: Array, out: Array, x: Array, *, axis: int, reverse: bool = False) -> Array:
+    return cumsum(g, axis=axis, reverse=not reverse)
+
+
+def _cumprod_rule(g: Array, out: Array, x: Array, *, axis: int, reverse: bool = False) -> Array:
+    if reverse:
+        return np.flip(_cumprod_rule(np.flip(g, axis), None, np.flip(x, axis), axis=axis), axis)
+    # The share of x[i] is (x[0] ... x[i-1]) s[i], where s[i] = g[i] + x[i+1] s[i+1]. Solved by doubling, not dividing.
+    x, sums = np.moveaxis(x, axis, -1), np.moveaxis(g, axis, -1)
+    links, reach = x[..., 1:], 1
+    while reach < x.shape[-1]:
+        sums = np.concatenate([sums[..., :-reach] + links * sums[..., reach:], sums[..., -reach:]], -1)
+        links, reach = links[..., :-reach] * links[..., reach:], 2 * reach
+    return np.moveaxis(products_before(x) * sums, -1, axis)
+
+
+def _tie_rule(g: Array, out: Array, x: Array, *, axis: int) -> Array:
+    rows = np.moveaxis(detach(x), axis, -1)
+    differs = rows[..., 1:] != rows[..., :-1]
+    if type(differs) is np.ndarray and differs.all():
+        return g
+    run = np.cumsum(np.concatenate([np.ones((*rows.shape[:-1], 1), bool), differs], -1)) - 1
+    zeros, shares = np.zeros(rows.size, g.dtype), np.moveaxis(g, axis, -1).reshape(-1)
+    means = put_add(zeros, shares, run, axis=0)[run] / put_add(zeros, 1, run, axis=0)[run]
+    return np.moveaxis(means.reshape(rows.shape), -1, axis)
+
+
+cumsum: Op = _running("cumsum", np.cumsum, operator.add, _cumsum_rule)
+cumprod: Op = _running("cumprod", np.cumprod, operator.mul, _cumprod_rule)
+argmax = _along_axis("argmax", np.argmax)
+argmin = _along_axis("argmin", np.argmin)
+argsort = _along_axis("argsort", np.argsort)
+argpartition = Op("argpartition", np.argpartition, batch=argsort.batch)
+
+#: Sorted rows as they are, but each entry depends equally on all that are equal to it.
+share_ties = _along_axis(
+    "share_ties",
+    lambda x, *, axis: x,
+    _tie_rule,
+    native=lambda lowering, result, x, *, axis: x,
+    cases=[Case(Floats((3, 2)), prepare=lambda x: [x + np.array([[0], [5], [10]], x.dtype)], axis=0)],
+)
