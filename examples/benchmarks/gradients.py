@@ -9,17 +9,17 @@ import jax
 import micrograd.engine
 import numpy as np
 import torch
-from problems import PROBLEMS
-from timing import best, once, table
+from problems import OTHERS, PROBLEMS
+from timing import once, side_by_side, table
 
 import autograd_net as ag
 
 
-def function_rows():
+def function_rows(problems):
     for warm_up in (ag.jit, jax.jit):  # so that no problem is charged for loading a compiler
         warm_up(lambda x: x + 1)(np.ones(2))
     ratios = []
-    for name, make in PROBLEMS.items():
+    for name, make in problems.items():
         (f, x), hips = make(np), autograd.grad(make(autograd.numpy)[0])
         jitted, on_device = jax.jit(jax.grad(make(jax.numpy)[0])), jax.device_put(x)
         runs = [
@@ -32,20 +32,21 @@ def function_rows():
         for run in runs[:3]:
             for theirs, ours in zip(jax.tree.leaves(run()), jax.tree.leaves(runs[3]()), strict=True):
                 np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-10)
-        ms = [1e3 * best(run) for run in runs]
+        ms = [1e3 * seconds for seconds in side_by_side(runs)]
         ratios.append((ms[0] / ms[1], ms[2] / ms[3]))
         yield name, *ms[:2], ratios[-1][0], *ms[2:], ratios[-1][1], *firsts
     eager, compiled = map(geometric_mean, zip(*ratios, strict=True))
     yield "Geometric mean", "", "", eager, "", "", compiled, "", ""
 
 
-def functions(folder):
+def function_table(problems, folder):
     header = ["Function", "HIPS autograd", "Ours, eager", "Ratio", "`jax.jit`", "`ag.jit`", "Ratio"]
+    header += ["JAX's first call (s)", "Our first call (s)"]
     with jax.enable_x64():
-        return table(
-            "Gradients in float64, ms", [*header, "JAX's first call (s)", "Our first call (s)"], function_rows()
-        )
+        return table("Gradients in float64, ms", header, function_rows(problems))
 
+
+functions, others = partial(function_table, PROBLEMS), partial(function_table, OTHERS)
 
 OPERATIONS = 800  # micrograd recurses, so the chain must be short
 
@@ -69,9 +70,9 @@ def scalar_rows():
         "PyTorch": partial(by_backward, partial(torch.tensor, dtype=torch.float64, requires_grad=True)),
         "HIPS autograd": partial(autograd.grad(chain), 0.5),
     }
-    for name, run in runs.items():
+    for run in runs.values():
         np.testing.assert_allclose(run(), chain(1.0))
-        yield name, 1e6 * best(run) / OPERATIONS
+    return [(name, 1e6 * s / OPERATIONS) for name, s in zip(runs, side_by_side(runs.values()), strict=True)]
 
 
 def scalars(folder):

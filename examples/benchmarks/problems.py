@@ -1,4 +1,4 @@
-"""Eight NumPy functions. Each maker takes the module to write in, and gives the function and its argument."""
+"""NumPy functions. Each maker takes the module to write in, and gives the function and its argument."""
 
 import numpy
 
@@ -114,4 +114,72 @@ PROBLEMS = {
     "n-body energy": n_body,
     "Rosenbrock": rosenbrock,
     "Gaussian process": gaussian_process,
+}
+
+
+def logistic_regression(np):
+    X, y = _normal(5000, 100), 1.0 * (_normal(5000, seed=1) > 0)
+    return lambda w: np.sum(np.logaddexp(0, (z := X @ w)) - y * z), 0.1 * _normal(100, seed=2)
+
+
+def quadratic_form(np):
+    A = _normal(1000, 1000)
+    return lambda x: x @ A @ x, _normal(1000, seed=1)
+
+
+def laplacian(np):
+    def f(u):
+        return np.sum((u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]) ** 2)
+
+    return f, _normal(200, 200)
+
+
+def attention(np):
+    def f(x):
+        scores = np.einsum("bid,bjd->bij", x, x) / 4
+        weights = np.exp(scores - np.max(scores, axis=-1, keepdims=True))
+        return np.sum(np.einsum("bij,bjd->bid", weights / np.sum(weights, axis=-1, keepdims=True), x) ** 2)
+
+    return f, _normal(8, 64, 16)
+
+
+def dose_response(np):
+    doses, effects = numpy.exp(_normal(20_000)), 0.5 + 0.1 * _normal(20_000, seed=1)
+    return lambda p: np.sum((p[0] / (1 + (p[1] / doses) ** p[2]) - effects) ** 2), numpy.array([1.1, 0.9, 1.7])
+
+
+def volumes(np):
+    return lambda corners: np.sum(np.linalg.det(corners) ** 2), _normal(1000, 3, 3)
+
+
+def random_walk(np):
+    return lambda steps: np.sum(np.cumsum(steps) ** 2), _normal(20_000)
+
+
+def quantile_distance(np):
+    quantiles = numpy.sort(_normal(20_000, seed=1))
+    return lambda x: np.sum((np.sort(x) - quantiles) ** 2), _normal(20_000)
+
+
+def gaussian_density(np):
+    loadings, y, eye = _normal(300, 300) / 17, _normal(300, seed=1), numpy.eye(300)
+    signal = loadings @ loadings.T
+
+    def f(p):
+        covariance = np.exp(p[0]) * signal + np.exp(p[1]) * eye
+        return y @ np.linalg.solve(covariance, y) + np.linalg.slogdet(covariance)[1]
+
+    return f, numpy.array([0.1, -1.0])
+
+
+OTHERS = {
+    "Laplacian, 200 × 200": laplacian,
+    "Attention, 8 × 64 × 16": attention,
+    "Dose response, 20,000": dose_response,
+    "1,000 determinants of 3 × 3": volumes,
+    "Running sum, 20,000": random_walk,
+    "Sorting, 20,000": quantile_distance,
+    "Logistic regression, 5,000 × 100": logistic_regression,
+    "Quadratic form, 1,000": quadratic_form,
+    "`solve` and `slogdet`, 300": gaussian_density,
 }

@@ -12,6 +12,7 @@ MODULES = {
     "layered": "training",
     "irregular": "training",
     "functions": "gradients",
+    "others": "gradients",
     "scalars": "gradients",
     "scale": "scale",
     "estimators": "estimators",

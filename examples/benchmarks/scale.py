@@ -3,9 +3,10 @@
 import multiprocessing
 import resource
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
-from timing import best, once, table
+from timing import once, side_by_side, table
 
 import autograd_net as ag
 
@@ -29,28 +30,26 @@ def depth_of_ten_thousand():
     return build_and_fit([(k, k + step) for k in range(10_000) for step in (1, 2) if k + step <= 10_000])
 
 
+def compile_and_run(f):
+    gradient = partial(ag.jit(ag.grad(f)), np.ones(4))
+    first, (later,) = once(gradient), side_by_side([gradient])
+    return f"gradient compiled in {first:.2g} s, and runs in {1e3 * later:.2g} ms"
+
+
 def unrolled(operations):
     def f(x):
         for k in range(operations // 4):
             x = x + 0.001 * np.sin(x + k)
         return x.sum()
 
-    compiled, x = ag.jit(ag.grad(f)), np.ones(4)
-    return (
-        f"gradient compiled in {once(lambda: compiled(x)):.1f} s, and runs in {1e3 * best(lambda: compiled(x)):.2g} ms"
-    )
+    return compile_and_run(f)
 
 
 def scanned(turns):
-    compiled, x = (
-        ag.jit(
-            ag.grad(lambda x: ag.scan(lambda x, k: (x + 0.001 * np.sin(x + k), None), x, np.arange(turns))[0].sum())
-        ),
-        np.ones(4),
-    )
-    return (
-        f"gradient compiled in {once(lambda: compiled(x)):.2f} s, and runs in {1e3 * best(lambda: compiled(x)):.2g} ms"
-    )
+    def step(x, k):
+        return x + 0.001 * np.sin(x + k), None
+
+    return compile_and_run(lambda x: ag.scan(step, x, np.arange(turns))[0].sum())
 
 
 def small_networks():
@@ -66,8 +65,8 @@ def small_networks():
         return net
 
     seconds, net = once(lambda: [evaluate() for _ in range(1000)]), evaluate()
-    row = X[0, : len(net.inputs)]
-    return f"built and evaluated in {seconds:.2f} s; `predict` on one row {1e6 * best(lambda: net.predict(row)):.0f} µs"
+    (one_row,) = side_by_side([partial(net.predict, X[0, : len(net.inputs)])])
+    return f"built and evaluated in {seconds:.2f} s; `predict` on one row {1e6 * one_row:.0f} µs"
 
 
 def measured(job, *arguments):

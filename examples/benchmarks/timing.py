@@ -10,18 +10,23 @@ def once(function):
     return time.perf_counter() - start
 
 
-def best(function, repeats=7, at_least=0.05):
-    """Seconds a call: the best of `repeats` warm runs, each of enough calls to last `at_least` seconds."""
-    time.sleep(0.3)  # the threads of the library before this one go on spinning for a while
-    function()
-    calls = max(1, round(at_least / once(function)))
-    gc.collect()
+def side_by_side(functions, rounds=7, at_least=0.05):
+    """Seconds a call of each: the best of `rounds` warm runs, each of enough calls to last `at_least` seconds.
 
-    def run():
+    The functions take turns, so that a slow spell of the machine falls on all alike.
+    """
+
+    def run(function, calls):
+        time.sleep(0.15)  # the threads of the library before this one go on spinning for a while
+        function()
+        start = time.perf_counter()
         for _ in range(calls):
             function()
+        return (time.perf_counter() - start) / calls
 
-    return min(once(run) for _ in range(repeats)) / calls
+    gc.collect()
+    counts = [max(1, round(at_least / run(function, 1))) for function in functions]
+    return list(map(min, zip(*(list(map(run, functions, counts)) for _ in range(rounds)), strict=True)))
 
 
 def figure(x):

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 import torch
 import training_peers as peers
-from timing import best, once, table
+from timing import once, side_by_side, table
 
 import autograd_net as ag
 
-SECONDS_A_FIT = 0.7  # our time is that of whole calls of `fit`, with their checks and their tracing
+SECONDS_A_FIT = 0.3  # our time is that of whole calls of `fit`, with their checks and their tracing
 
 
 def fit(net, X, Y, batch, epochs):
@@ -33,7 +33,8 @@ def race(net, inputs, first, jax_forward, torch_forward, batch, steps):
     for theirs in (jax.jit(jax_forward)(in_jax(), X[:8]), torch_forward(in_torch(), torch.tensor(X[:8])).detach()):
         np.testing.assert_allclose(ours.predict(X[:8]), theirs, atol=2e-4)
     epochs = max(1, round(SECONDS_A_FIT / once(lambda: fit(ours, X, Y, batch, 4)) * 4))
-    seconds = best(in_torch, repeats=3), best(in_jax), best(lambda: fit(ours, X, Y, batch, epochs)) / epochs
+    rival, whole_fit = side_by_side([in_jax, lambda: fit(ours, X, Y, batch, epochs)], at_least=SECONDS_A_FIT)
+    seconds = *side_by_side([in_torch], rounds=3), rival, whole_fit / epochs
     return [1e6 * s / steps for s in seconds], [jax_first, our_first], (X, Y)
 
 
@@ -48,7 +49,7 @@ def layered_rows():
         forwards = peers.layered_forward(jax.nn.sigmoid), peers.layered_forward(torch.sigmoid)
         times, firsts, data = race(net, sizes[0], peers.layers(net), *forwards, batch, steps)
         fann = peers.fann_epoch(sizes, *data) if batch == 1 else None
-        fann = 1e6 * best(fann) / steps if fann else ""
+        fann = 1e6 * side_by_side([fann])[0] / steps if fann else ""
         yield f"{'-'.join(map(str, sizes))} / {batch}", *times[:2], fann, times[2], times[1] / times[2], target, *firsts
 
 
