@@ -11,6 +11,7 @@ from ..core.derivative import Pullback
 from ..core.node import Array, Bundle, Node, ancestors, dtype_of
 from ..core.notes import noting_lines
 from ..core.trees import replaced
+from ..ops.scans import share_ties
 from .probing import Probe
 from .subjects import Subject
 
@@ -23,6 +24,8 @@ def faulty_node(subject: Subject, order: int, rng: np.random.Generator) -> Node 
     tried: Counter[Any] = Counter()
     for node in ancestors([root for root in pullback.roots if root]):
         if node.op is None or any(arg is None or type(arg) is Bundle for arg in node.args):
+            continue
+        if node.op is share_ties:  # a convention for the kinks of a sort, which alone would seem wrong
             continue
         tried[node.op] += 1
         if tried[node.op] <= _CHECKS_AN_OP and _is_wrong(node, order, rng):

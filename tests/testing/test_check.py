@@ -51,6 +51,7 @@ def test_scale_offset_and_neighbourhood_do_not_matter(name):
         np.sqrt,
         np.log,
         np.sort,
+        np.median,
         np.max,
         np.linalg.norm,
         lambda x: x * abs(x),
