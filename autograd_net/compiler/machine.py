@@ -48,7 +48,7 @@ def _features() -> Any:
 
 
 def vector_bytes() -> int:
-    return 32 if _features().get("avx") else 16
+    return 64 if _features().get("avx512vl") else 32 if _features().get("avx") else 16
 
 
 def compiled(kernels: Sequence[Kernel]) -> list[Compiled]:
