@@ -13,7 +13,7 @@ from .lanes import Lanes
 from .machine import Kernel, vector_bytes
 from .steps import Call, Ref, allocate
 
-_LEFT_TO_BLAS = 2**26  # multiply-adds
+_LEFT_TO_BLAS = 2**30  # multiply-adds; its threads then spin for a tenth of a second, on the cores that ours need
 _WORTH_A_TASK = 2**20  # multiply-adds times the bytes of a number
 _ACCUMULATORS = 12  # registers
 _PANEL_DEPTH = 256

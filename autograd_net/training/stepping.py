@@ -240,7 +240,7 @@ def hold(parameters: Sequence[Parameter], weights: Sequence[Array]) -> None:
 
 
 def are_finite(arrays: Sequence[Array]) -> bool:
-    return all(math.isfinite(np.vdot(x, x)) or np.isfinite(x).all() for x in arrays)
+    return all(np.isfinite(x).all() for x in arrays)
 
 
 def initial_state(optimizer: Optimizer, parameters: Sequence[Parameter]) -> Any:

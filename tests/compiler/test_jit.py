@@ -152,6 +152,12 @@ def test_matrix_products(sizes, dtype, rng):
         assert_allclose(ours, theirs, atol=3000 * np.finfo(dtype).eps)
 
 
+def test_a_huge_product_is_left_to_numpy(rng):
+    a, f = rng.normal(size=(1100, 1100)), ag.jit(lambda a: np.tanh(a) @ a.T + 1)
+    assert_allclose(f(a), np.tanh(a) @ a.T + 1, atol=1e-10)
+    assert "numpy" in str(f.plan(a))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("shape", [(1, 1), (7, 1), (2, 19, 11), (100, 3)])
 def test_native_elimination(shape, dtype, rng):
