@@ -1,4 +1,4 @@
-"""The native loop that runs a program's table of steps, and the threads that help it with large ones.
+"""The native loop that runs a program's table of steps, and the one in which other threads help it.
 
 A row of the table is (kernel, arguments, tasks). A step's tasks are fixed when it is compiled, and the caller takes
 whichever no helper has taken, so neither results nor progress depend on the helpers.
@@ -6,7 +6,6 @@ whichever no helper has taken, so neither results nor progress depend on the hel
 
 import ctypes
 import os
-import threading
 from functools import cache
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 from llvmlite import ir
 
 from .code import ADDRESS, KERNEL, Code, Pointer, Variable
+from .helpers import Helpers
 from .lanes import BOOL, INT64, Lanes, llvm_type
 from .machine import Kernel, compiled
 
@@ -114,14 +114,6 @@ def _emit_repeat(code: Code) -> None:
 STOP, REPEAT = Kernel(_emit_stop), Kernel(_emit_repeat)
 
 
-def thread_limit() -> int:
-    """The user's limit, or else the cores that this process may use, up to eight."""
-    for name in ("AUTOGRAD_NET_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        if os.environ.get(name, "").isdigit():
-            return max(1, int(os.environ[name]))
-    return min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
-
-
 class Driver:
     def __init__(self) -> None:
         run, assist, *_ = compiled([Kernel(_emit_run), Kernel(_emit_help), STOP, REPEAT])
@@ -136,23 +128,7 @@ class Driver:
 
     def _forget_helpers(self) -> None:
         self._board[:] = 0
-        self._alarms: list[threading.Lock] | None = None
-
-    def wake_helpers(self) -> None:
-        if self._alarms is None:
-            self._alarms = [threading.Lock() for _ in range(thread_limit() - 1)]
-            for alarm in self._alarms:
-                threading.Thread(target=self._help, args=(alarm,), name="autograd_net", daemon=True).start()
-        for alarm in self._alarms:
-            if alarm.locked():
-                try:  # noqa: SIM105 (another caller may have been quicker)
-                    alarm.release()
-                except RuntimeError:
-                    pass
-
-    def _help(self, alarm: threading.Lock) -> None:
-        while alarm.acquire():
-            self._assist(self.board, _IDLE_TURNS)
+        self.helpers = Helpers(lambda: self._assist(self.board, _IDLE_TURNS))
 
 
 driver = cache(Driver)

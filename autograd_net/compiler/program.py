@@ -91,7 +91,7 @@ class Workspace:
             fresh[k] = np.empty(ref.shape, ref.dtype)
             self._point(ref, fresh[k])
         if self.plan.parallel:
-            self._driver.wake_helpers()
+            self._driver.helpers.wake()
         step = self._driver.run(self._table, 0)
         if step != self._end and self._run_mixed(step) != self._end:
             return None
@@ -201,6 +201,6 @@ class Immediate:
         words = np.array(table + [x if isinstance(x, int) else _address(x) for x in arrays], np.int64)
         words[2] = _address(words) + 8 * len(table)
         if tasks > 1:
-            run.wake_helpers()
+            run.helpers.wake()
         run.run(_address(words), 0)
         return outputs
