@@ -11,7 +11,8 @@ import site
 import sys
 import sysconfig
 import types
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -81,15 +82,17 @@ class Surroundings:
             return
         self._seen.add(id(x))
         if isinstance(x, np.ndarray):
-            self._watch_array(x)
+            self._watch_array(x, depth)
         elif isinstance(x, Handle):
             if (node := x.node).parameter is not x:  # parameters are read live
                 owner = getattr(x, "_owner", x)
                 self._checks[id(x)] = lambda: owner.node.parameter is not None or x.node is node
         elif isinstance(x, (np.random.Generator, np.random.RandomState, random.Random)):
             self._generators.append((x, _random_state(x)))
-        elif isinstance(x, (list, tuple, dict)):
-            self._watch_items(x, depth)
+        elif isinstance(x, dict):
+            self._watch_items(x, lambda: (*x.values(), *x), depth)
+        elif isinstance(x, (list, tuple, set, deque)):
+            self._watch_items(x, lambda: x, depth)
         elif isinstance(x, types.FunctionType):
             self._visit_function(x, depth)
         elif isinstance(x, (types.MethodType, functools.partial, property, staticmethod, classmethod)):
@@ -114,20 +117,24 @@ class Surroundings:
         elif name in own or (name in inherited and not isinstance(owner, (type, types.ModuleType))):
             self._watch((id(owner), name), lambda: own.get(name, inherited.get(name, _MISSING)), depth)
 
-    def _watch_array(self, x: np.ndarray) -> None:
-        if not x.dtype.hasobject:
+    def _watch_array(self, x: np.ndarray, depth: int) -> None:
+        if x.dtype == object:
+            self._watch_items(x, lambda: list(x.flat), depth)
+        elif type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):  # np.ma is slow to load
+            same_data, mask = watching(x.data), np.ma.getmaskarray(x).copy()
+            self._checks[id(x)] = lambda: same_data() and np.array_equal(np.ma.getmaskarray(x), mask)
+        elif not x.dtype.hasobject:
             self._checks[id(x)] = watching(x)
 
     def _watch_table(self, x: Any) -> None:
         then = x.copy()
         self._checks[id(x)] = lambda: x.equals(then)
 
-    def _watch_items(self, x: Any, depth: int) -> None:
-        values = x.values if isinstance(x, dict) else lambda: x
-        then = list(values())
+    def _watch_items(self, x: Any, items: Callable[[], Collection[Any]], depth: int) -> None:
+        then = list(items())
         if not isinstance(x, tuple):
             self._checks[id(x)] = lambda: (
-                len(x) == len(then) and (all(map(operator.is_, values(), then)) or all(map(_same, values(), then)))
+                len(now := items()) == len(then) and (all(map(operator.is_, now, then)) or all(map(_same, now, then)))
             )
         for item in then[:_MOST_ITEMS]:
             self._visit(item, depth + 1)

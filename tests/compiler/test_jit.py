@@ -1,5 +1,6 @@
 import multiprocessing
 import warnings
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -92,6 +93,28 @@ def test_what_a_function_captures_is_watched(monkeypatch):
     with ag.no_grad():
         p *= 2
     assert agrees()
+
+
+@pytest.mark.parametrize(
+    ("captured", "change"),
+    [
+        (np.ma.array([1.0, 2]), lambda c: c.__setitem__(0, np.ma.masked)),
+        (np.ma.array([1.0, 2], mask=[False, True]), lambda c: c.__setitem__(0, 5)),
+        (np.array([1, 2.5], object), lambda c: c.fill(4)),
+        (np.arange(9000.0)[::-3], lambda c: c.__setitem__(1, 0)),
+        ({1, 2}, lambda c: c.add(3)),
+        (deque([1, 2], 2), lambda c: c.append(3)),
+        ({1: None}, lambda c: c.update({2: c.pop(1)})),
+    ],
+)
+def test_each_kind_of_captured_collection_is_watched(captured, change):
+    def f(x):
+        return x * sum(item for item in captured if item is not np.ma.masked)
+
+    compiled = ag.jit(f)
+    before = compiled(1.0)
+    change(captured)
+    assert compiled(1.0) == f(1.0) != before
 
 
 def test_editing_a_network_traces_again():
