@@ -44,4 +44,4 @@ def _is_wrong(node: Node, order: int, rng: np.random.Generator) -> bool:
     subject = Subject(alone, [np.array(args[k], np.float64) for k in varied], [""] * len(varied))
     for _ in range(order - 1):
         subject = subject.derivative(rng)
-    return Probe(subject, "reverse", rng).fault() is not None
+    return Probe(subject, "reverse", rng, rules_are_right=False).fault() is not None

@@ -121,15 +121,15 @@ def _check(f: Any, arguments: Sequence[Any], settings: _Settings) -> Counter[str
     if "compiled" in settings.modes:
         _compare_values(first)
 
-    def fault_at(base: Subject, order: int, mode: str) -> tuple[Subject, Probe, Fault | None]:
+    def fault_at(base: Subject, order: int, mode: str, rules_are_right: bool) -> tuple[Subject, Probe, Fault | None]:
         for _ in range(order - 1):
             base = base.derivative(rng)
-        probe = Probe(base, mode, rng)
+        probe = Probe(base, mode, rng, rules_are_right)
         return base, probe, probe.fault()
 
     for order in range(1, settings.order + 1):
         for mode in settings.modes:
-            where, (subject, probe, fault) = first, fault_at(first, order, mode)
+            where, (subject, probe, fault) = first, fault_at(first, order, mode, rules_are_right=False)
             counts += probe.counts
             culprit = fault and first.by_hand is None and faulty_node(first, order, rng)
             # Kinks that cancel, as in relu(x) - relu(-x) at 0, mislead the chain rule though every rule is right.
@@ -138,7 +138,7 @@ def _check(f: Any, arguments: Sequence[Any], settings: _Settings) -> Counter[str
             )
             if excusable or (not fault and probe.counts["kink"]):
                 where = _nearby(first, rng)
-                subject, _, fault = fault_at(where, order, mode)
+                subject, _, fault = fault_at(where, order, mode, rules_are_right=bool(fault) and not culprit)
                 culprit = fault and first.by_hand is None and faulty_node(where, order, rng)
                 counts["kink"] += bool(excusable)
             if fault:

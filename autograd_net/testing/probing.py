@@ -30,10 +30,13 @@ class Fault(NamedTuple):
 
 
 class Probe:
-    """`counts` says how many directions were "checked", lay on a "kink", or had to be "skipped"."""
+    """`counts` says how many directions were "checked", lay on a "kink", or had to be "skipped".
 
-    def __init__(self, subject: Subject, mode: str, rng: np.random.Generator) -> None:
-        self.subject, self.mode, self.rng = subject, mode, rng
+    Once `rules_are_right`, a gap that the chain rule's own rounding explains, as in tan(x) / x near 0, is no fault.
+    """
+
+    def __init__(self, subject: Subject, mode: str, rng: np.random.Generator, rules_are_right: bool) -> None:
+        self.subject, self.mode, self.rng, self.rules_are_right = subject, mode, rng, rules_are_right
         self.counts: Counter[str] = Counter()
         values = subject.value(subject.point)
         self.eps = float(np.finfo(values.dtype).eps)
@@ -77,7 +80,10 @@ class Probe:
 
     def _along(self, argument: int, elements: np.ndarray) -> tuple[np.ndarray, Verdict, np.ndarray]:
         direction, line, claims = self._line(argument, elements)
-        return direction, judge(line, claims, lambda: self._inner_rounding), claims
+        verdict = judge(line, claims, lambda: self._inner_rounding)
+        if self.rules_are_right and (wrong := verdict.finding == WRONG).any():
+            verdict.finding[wrong & (abs(claims - verdict.slope) <= 4 * self._inner_rounding)] = UNKNOWN
+        return direction, verdict, claims
 
     def _line(self, argument: int, elements: np.ndarray) -> tuple[np.ndarray, Line, np.ndarray]:
         x = self.subject.point[argument]

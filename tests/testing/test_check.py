@@ -68,6 +68,13 @@ def test_no_false_alarm(f):
     assert check_gradients(f, arrays(3), max_examples=40).checked
 
 
+def test_cancellation_within_the_chain_rule_is_no_alarm_and_hides_no_leak():
+    x = np.array([0, 2.0**-24, -10])
+    assert check_gradients(lambda x: np.tan(x) / x, x).skipped
+    with pytest.raises(AssertionError, match="left the graph"):
+        check_gradients(lambda x: np.tan(x) / x + ag.stop_gradient(x[2]), x)
+
+
 def test_a_function_is_not_called_far_from_the_point_without_need():
     seen = []
     with pytest.raises(AssertionError, match="wrong derivative"):
