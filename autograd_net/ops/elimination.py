@@ -1,6 +1,7 @@
 """Native Gaussian elimination, for matrices so small that calling LAPACK costs more than the work.
 
-A matrix that cannot be factored stops the program, and the eager run then raises NumPy's error.
+A matrix that is singular to within rounding, or not finite, stops the program. The eager run then gives NumPy's answer
+or NumPy's error.
 """
 
 import functools
@@ -17,6 +18,7 @@ from ..core.node import Bundle
 from ..core.op import unchanged
 
 _LARGEST = 128  # rows, or right-hand sides
+_EPS = float(np.finfo(float).eps)
 _STEP = 8  # rows are worked on in whole steps, so each is padded with zeros
 
 
@@ -33,13 +35,17 @@ def _triangulate(code: Any, work: Any, n: int, *blocks: tuple[Any, int]) -> Any:
         row = work + i * stride
         for source, size in blocks:
             with code.loop(0, size) as j:
-                row[j] = source[i * size + j]
+                row[j] = entry = source[i * size + j]
+                (abs(entry) < np.inf).required()
             row += size
         row.store(code.constant(0, float).widened(_STEP))
     with code.loop(0, n) as k:
         top, best, largest = work + k * stride, code.variable(k), code.variable(code.constant(0, float))
         with code.loop(k, n) as i, code.when(~((size := abs(work[i * stride + k])) <= largest.value)):
             best.value, largest.value = i, size
+        with code.loop(0, k) as i:  # these were subtracted from the pivot, so they bound its rounding
+            (abs(work[i * stride + k]) * (4 * n * _EPS) < largest.value).required()
+        (largest.value > 0).required()
         with code.when(best.value > k):
             sign.value = -sign.value
             with code.loop(k, columns, _STEP) as j:
@@ -47,7 +53,7 @@ def _triangulate(code: Any, work: Any, n: int, *blocks: tuple[Any, int]) -> Any:
                 ours, theirs = (top + j).load(_STEP), lower.load(_STEP)
                 (top + j).store(theirs)
                 lower.store(ours)
-        with code.when(~largest.value.equals(0)), code.loop(k + 1, n) as i:
+        with code.loop(k + 1, n) as i:
             _subtract_multiple(code, work + i * stride, work[i * stride + k] / top[k], top, k + 1, columns)
     return sign.value
 
@@ -60,7 +66,6 @@ def _emit_solve(code: Any, dtype: Any, count: int, n: int, m: int, same_b: bool)
         strip, padded = work + n + first, 1 << (width - 1).bit_length()
         with code.loop(n - 1, -1, -1) as k:
             upper, row = work + k * stride, code.variable((strip + k * stride).load(padded))
-            (~upper[k].equals(0)).required()
             with code.loop(n - 1, k, -1) as i:
                 row.value = row.value - upper[i] * (strip + i * stride).load(padded)
             (strip + k * stride).store(solved := row.value / upper[k])
@@ -79,7 +84,7 @@ def _emit_slogdet(code: Any, dtype: Any, count: int, n: int) -> None:
         logarithm = code.variable(code.constant(0, float))
         with code.loop(0, n) as k:
             pivot = work[k * (n + _STEP + 1)]
-            sign.value = (pivot < 0).select(-sign.value, pivot.equals(0).select(0, sign.value))
+            sign.value = (pivot < 0).select(-sign.value, sign.value)
             logarithm.value = logarithm.value + abs(pivot).call("log")
         code.pointer(1, dtype)[stack], code.pointer(2, dtype)[stack] = sign.value, logarithm.value
 
@@ -140,18 +145,26 @@ def native_slogdet(lowering: Lowering, results: Sequence[Spec], a: Operand) -> B
     return Bundle(lowering.routine(_emit_slogdet, (a.dtype, math.prod(stack), n), [*results, work], a)[:2])
 
 
-def _expanded(*entries: Lanes) -> Lanes:
-    """The determinant by its first row, in place of elimination for up to three rows."""
-    n = math.isqrt(len(entries))
-    if n == 1:
-        return entries[0]
-    terms = [entries[j] * _expanded(*(x for k, x in enumerate(entries[n:]) if k % n != j)) for j in range(n)]
-    return terms[0] - terms[1] + terms[2] if n == 3 else terms[0] - terms[1]
+def _of_three_rows(rows: list[Sequence[Lanes]]) -> Lanes:
+    """One step of pivoted elimination first, because cofactors alone cancel where the rank is nearly one."""
+    sign = rows[0][0].constant(1)
+    for k in (1, 2):
+        swap, pairs = abs(rows[k][0]) > abs(rows[0][0]), list(zip(rows[0], rows[k], strict=True))
+        rows[0], rows[k] = [swap.select(y, x) for x, y in pairs], [swap.select(x, y) for x, y in pairs]
+        sign = swap.select(-sign, sign)
+    (pivot, *top), *others = rows
+    divisor = pivot.equals(0).select(1, pivot)
+    (a, b), (c, d) = ([x - first / divisor * y for x, y in zip(rest, top, strict=True)] for first, *rest in others)
+    return sign * pivot * (a * d - b * c)
 
 
-def _expanded_in_range(*entries: Lanes) -> Lanes:
-    (~functools.reduce(operator.or_, [abs(x) > 1e100 for x in entries])).required()  # or a product might overflow
-    return _expanded(*entries)
+def _small_determinant(*e: Lanes) -> Lanes:
+    """Of up to three rows, without a branch, so that each lane can take a matrix of its own."""
+    result = _of_three_rows([e[:3], e[3:6], e[6:]]) if len(e) == 9 else e[0] * e[3] - e[1] * e[2] if e[1:] else e[0]
+    sizable = abs(result) > 1e-190
+    for x in e:  # or a product may have overflowed or underflowed
+        ((abs(x) < 1e100) & (sizable | (abs(x) > 1e-100) | x.equals(0))).required()
+    return result
 
 
 def _signed_exp(sign: Lanes, logarithm: Lanes) -> Lanes:
@@ -162,7 +175,7 @@ def native_determinant(lowering: Lowering, result: Spec, a: Operand) -> Operand 
     n, wide = a.shape[-1], Spec(result.shape, np.dtype(float))
     if n <= 3:
         entries = [lowering.view(a, operator.itemgetter((..., *divmod(k, n)))) for k in range(n * n)]
-        return lowering.map(unchanged, result, lowering.map(_expanded_in_range, wide, *entries))
+        return lowering.map(unchanged, result, lowering.map(_small_determinant, wide, *entries))
     parts = native_slogdet(lowering, [wide, wide], lowering.map(unchanged, Spec(a.shape, wide.dtype), a))
     return None if parts is None else lowering.map(unchanged, result, lowering.map(_signed_exp, wide, *parts))
 

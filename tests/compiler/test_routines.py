@@ -1,5 +1,8 @@
 """The hand-written loops against NumPy, at sizes on either side of their blocks."""
 
+import itertools
+
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -38,10 +41,40 @@ def test_a_singular_matrix_met_after_the_trace(n):
         inv(singular)
 
 
-def test_a_determinant_whose_partial_products_overflow():
+def outcome(f, a):
+    try:
+        return np.ravel(f(a))
+    except np.linalg.LinAlgError as error:
+        return str(error)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("f", [np.linalg.det, np.linalg.slogdet, np.linalg.inv])
+def test_hopeless_matrices_give_what_numpy_gives(f):
+    matrices = [np.arange(1.0, 17).reshape(4, 4)] + [np.arange(1.0, 10).reshape(3, 3)] * (f is not np.linalg.det)
+    for n, row, value in itertools.product((2, 3, 4), (0, -1), (np.nan, np.inf)):
+        matrices.append(np.eye(n))
+        matrices[-1][row, -1] = value
+    for a in matrices:
+        compiled = ag.jit(f)
+        compiled(np.eye(len(a)))
+        assert_array_equal(outcome(compiled, a), outcome(f, a))
+
+
+@pytest.mark.parametrize(
+    "a",
+    [
+        *map(np.diag, itertools.permutations([1e-300, 1e200, 1e200])),
+        *map(np.diag, itertools.permutations([1e99, 1e-200, 1e-200])),
+        np.array([[0.1, 0.7, 0.3], [0.9, 0.2, 0.4], [0.5, 0.6, 1.3]]) + 1e8,
+        np.outer([0.3, 0.7, 1.1], [0.3, 0.7, 1.1]) + 1e-9 * np.eye(3),
+    ],
+)
+def test_small_determinants_neither_cancel_nor_leave_the_range(a):
     det = ag.jit(np.linalg.det)
     det(np.eye(3))
-    assert det(np.diag([1e-300, 1e200, 1e200])) == pytest.approx(1e100)
+    with mpmath.workdps(700):
+        assert_allclose(det(a), float(mpmath.det(mpmath.matrix(a.tolist()))), rtol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, np.uint8, bool])
