@@ -11,7 +11,7 @@ from ..core.node import Array, has_nan
 from ..core.op import Case, Floats, Op, unchanged
 from ..core.short_rows import pairwise
 from ..core.walk import conformed
-from .pointwise import ANY, POSITIVE, batch_aligned, cases_over, libm, pointwise
+from .pointwise import ANY, POSITIVE, batch_aligned, cases_over, libm, pointwise, widened
 
 # Python's operators, because on scalars they are ten times as fast as the ufuncs.
 add = pointwise(
@@ -84,8 +84,7 @@ cbrt = pointwise("cbrt", np.cbrt, lambda g, out, x: g / (3 * out * out), formula
 power = pointwise(
     "power",
     np.power,
-    lambda g, out, x, y: g * (y * x ** (y - 1.0)),
-    lambda g, out, x, y: g * (out * np.log(x)),
+    *widened(lambda g, out, x, y: g * (y * x ** (y - 1.0)), lambda g, out, x, y: g * (out * np.log(x))),
     formula=libm("pow"),
     over=[POSITIVE, ANY],
 )
@@ -99,6 +98,8 @@ def _fixed_power_formula(x: Lanes, *, exponent: float) -> Lanes:
     whole, fraction = divmod(abs(exponent), 1)
     if whole > 32 or fraction not in (0, 0.5):
         return x.call("pow", x.constant(exponent))
+    if fraction and exponent != 0.5:  # unlike a square root, these ignore the sign of zero and of infinity
+        x = (x.equals(0) | x.equals(-np.inf)).select(abs(x), x)
     # The reciprocal comes first, or x**-2 would overflow on the way to a tiny result.
     base = 1 / x if exponent < 0 else x
     result = x.constant(1)

@@ -35,6 +35,16 @@ def common_dtype(operands: Sequence[Operand]) -> np.dtype[Any]:
     return np.result_type(*(x.dtype.type(0).item() if x.weak else x.dtype for x in operands))
 
 
+def widened(*rules: Rule) -> Sequence[Rule]:
+    """Rules that get both operands in the result's dtype. Alone, a uint8 would wrap around, and its log be float16."""
+
+    def wide(rule: Rule, g: Array, out: Array, *operands: Array) -> Array:
+        dtype = out.dtype
+        return rule(g, out, *(x if getattr(x, "dtype", dtype) == dtype else x.astype(dtype) for x in operands))
+
+    return rules if len(rules) == 1 else [partial(wide, rule) for rule in rules]
+
+
 def libm(function: str) -> Formula:
     return lambda x, *others: x.call(function, *others)
 

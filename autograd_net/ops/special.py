@@ -10,7 +10,7 @@ import numpy as np
 from ..core.node import Array, dtype_of
 from ..core.op import Op, Rule
 from .arithmetic import cbrt
-from .pointwise import ANY, INSIDE_ONE, POSITIVE, Interval, cases_over, libm, pointwise
+from .pointwise import ANY, INSIDE_ONE, POSITIVE, Interval, cases_over, libm, pointwise, widened
 from .transcendental import exp2, expm1, log1p, sigmoid
 
 _UNIT: Interval = (0.1, 0.9)
@@ -25,7 +25,7 @@ def _scipy(name: str) -> Callable[..., Array]:
 
 
 def _special(name: str, *rules: Rule, over: Sequence[Interval] = (), **record: Any) -> Op:
-    SPECIAL[name] = pointwise(f"scipy.{name}", _scipy(name), *rules, over=over, **record)
+    SPECIAL[name] = pointwise(f"scipy.{name}", _scipy(name), *widened(*rules), over=over, **record)
     return SPECIAL[name]
 
 

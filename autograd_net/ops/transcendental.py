@@ -13,13 +13,14 @@ from ..core.graph import Spec
 from ..core.native import Lanes, Lowering, Operand
 from ..core.node import Array, has_nan
 from ..core.op import Op, Rule
-from .pointwise import ANY, INSIDE_ONE, POSITIVE, Interval, batch_aligned, cases_over, libm, pointwise
+from .pointwise import ANY, INSIDE_ONE, POSITIVE, Interval, batch_aligned, cases_over, libm, pointwise, widened
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
 
 def _ufunc(ufunc: np.ufunc, *rules: Rule, over: Sequence[Interval] = ()) -> Op:
-    return pointwise(ufunc.__name__, ufunc, *rules, formula=libm(ufunc.__name__.replace("arc", "a")), over=over)
+    name = ufunc.__name__
+    return pointwise(name, ufunc, *widened(*rules), formula=libm(name.replace("arc", "a")), over=over)
 
 
 def _tanh_rule(g: Array, out: Array, x: Array) -> Array:

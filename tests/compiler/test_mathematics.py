@@ -77,3 +77,9 @@ def test_whole_results_are_exact(dtype):
     k = np.arange(info.minexp - info.nmant, info.maxexp)
     np.testing.assert_array_equal(ag.jit(np.exp2)(k.astype(dtype)), np.ldexp(dtype(1), k))
     np.testing.assert_array_equal(ag.jit(np.log2)(np.ldexp(dtype(1), k)), k)
+
+
+@pytest.mark.parametrize("exponent", [-3, -1.5, -1, -0.5, 0.5, 1.5, 2.5, 3])
+def test_constant_powers_of_zeros_and_infinities(exponent, dtype):
+    x = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -1], dtype)
+    np.testing.assert_array_equal(ag.jit(lambda x: x**exponent)(x), x**exponent)

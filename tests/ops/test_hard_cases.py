@@ -5,6 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autograd_net as ag
+from autograd_net.core.op import PRIMITIVES
+from autograd_net.ops.pointwise import batch_aligned
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 inf, nan, D = np.inf, np.nan, ag.grad
@@ -91,3 +93,18 @@ def test_infinite_entries_share_the_gradient_of_logsumexp(mode):
     value, gradient = mode(ag.value_and_grad(ag.logsumexp))(np.array([np.inf, 1.0, np.inf]))
     assert value == np.inf
     np.testing.assert_array_equal(gradient, [0.5, 0, 0.5])
+
+
+BINARY = [
+    name
+    for name, op in PRIMITIVES.items()
+    if op.batch is batch_aligned and len(op.rules) == 2 and all(op.rules) and not op.cases[0].params
+]
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int8, np.float16, np.float32])
+@pytest.mark.parametrize("name", BINARY)
+def test_a_narrow_operand_gives_the_gradient_of_its_wide_copy(name, dtype):
+    op, x, narrow = PRIMITIVES[name], np.array([0.3, 1.7, 2.4]), np.array([3, 127, 1], dtype)
+    for f in (lambda x, c: op(x, c).sum(), lambda x, c: op(c, x).sum()):
+        assert_allclose(D(f)(x, narrow), D(f)(x, narrow.astype(float)), rtol=1e-13)
