@@ -365,7 +365,10 @@ class View(Tensor):
         return self._node
 
     def is_slice(self, parent: Tensor, index: Any) -> bool:
-        return self._parent is parent and self._select is get_slice and items_of(index) == (self._params["key"], True)
+        if self._parent is not parent or self._select is not get_slice:
+            return False
+        items, basic = items_of(index)
+        return basic and items == self._params["key"]
 
     def _positions(self) -> Array:
         if not hasattr(self, "_numbering"):

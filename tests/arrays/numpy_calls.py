@@ -15,7 +15,7 @@ np.angle(v); np.nextafter(v, 9); np.nan_to_num(nans(v)); np.clip(v, -0.5, w); np
 np.add(v, w, out=np.zeros_like(v), where=v > 0); np.multiply(v, 2, dtype=float); np.unwrap(5 * v); np.real_if_close(v)
 np.add.reduce(m); np.multiply.reduce(m, 1); np.maximum.reduce(m, None); np.logaddexp.reduce(m, 1); np.hypot.reduce(v)
 np.subtract.reduce(v); np.divide.reduce(p); np.fmax.reduce(nans(m)); np.logaddexp2.reduce(v)
-np.float_power.reduce(p[:3])
+np.float_power.reduce(p[:3]); changed(lambda a: a.__setitem__([1, 0], a[:2]), v)
 np.add.accumulate(m, 1); np.multiply.accumulate(v); np.maximum.accumulate(m, 1); np.minimum.accumulate(v)
 np.logaddexp.accumulate(v); np.subtract.accumulate(m); np.add.outer(v, m); np.multiply.outer(v, w)
 np.subtract.outer(v, v); np.add.reduceat(v, [0, 3, 1]); np.maximum.reduceat(m, [0, 2], 1)
