@@ -11,7 +11,7 @@ import site
 import sys
 import sysconfig
 import types
-from collections import deque
+from collections import UserDict, deque
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -25,6 +25,7 @@ _MOST_ITEMS = 256
 _DEEPEST = 8
 _MISSING = object()
 _NUMBERS = (int, float, str, np.generic)
+_MAPPINGS = (dict, UserDict)
 _INSTALLED = (*LIBRARY_FOLDERS, sysconfig.get_path("stdlib"), *site.getsitepackages())
 
 Check = Callable[[], bool]
@@ -35,7 +36,10 @@ def _names(code: types.CodeType) -> set[str]:
 
 
 def _same(now: Any, then: Any) -> bool:
-    return now is then or (type(now) is type(then) and isinstance(now, _NUMBERS) and now == then)
+    if now is then:
+        return True
+    equal = type(now) is type(then) and isinstance(now, _NUMBERS) and now == then
+    return bool(equal and (now != 0 or str(now) == str(then)))  # a zero has a sign
 
 
 def _contents(cell: types.CellType) -> Any:
@@ -89,10 +93,10 @@ class Surroundings:
                 self._checks[id(x)] = lambda: owner.node.parameter is not None or x.node is node
         elif isinstance(x, (np.random.Generator, np.random.RandomState, random.Random)):
             self._generators.append((x, _random_state(x)))
-        elif isinstance(x, dict):
-            self._watch_items(x, lambda: (*x.values(), *x), depth)
-        elif isinstance(x, (list, tuple, set, deque)):
-            self._watch_items(x, lambda: x, depth)
+        elif isinstance(x, (*_MAPPINGS, list, tuple, set, frozenset, deque)):
+            self._watch_items(x, lambda: (*x.values(), *x) if isinstance(x, _MAPPINGS) else x, depth)
+            if not _is_installed(x):
+                self._objects.append((x, depth))
         elif isinstance(x, types.FunctionType):
             self._visit_function(x, depth)
         elif isinstance(x, (types.MethodType, functools.partial, property, staticmethod, classmethod)):
@@ -118,12 +122,15 @@ class Surroundings:
             self._watch((id(owner), name), lambda: own.get(name, inherited.get(name, _MISSING)), depth)
 
     def _watch_array(self, x: np.ndarray, depth: int) -> None:
-        if x.dtype == object:
-            self._watch_items(x, lambda: list(x.flat), depth)
+        if x.dtype.hasobject and x.dtype.names:
+            for name in x.dtype.names:
+                self._watch_array(x[name], depth)
+        elif x.dtype.hasobject:
+            self._watch_items(x, lambda: (*x.flat, *x.shape), depth)
         elif type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):  # np.ma is slow to load
             same_data, mask = watching(x.data), np.ma.getmaskarray(x).copy()
             self._checks[id(x)] = lambda: same_data() and np.array_equal(np.ma.getmaskarray(x), mask)
-        elif not x.dtype.hasobject:
+        else:
             self._checks[id(x)] = watching(x)
 
     def _watch_table(self, x: Any) -> None:

@@ -27,9 +27,9 @@ def snapshot(array: np.ndarray) -> np.ndarray:
 
 def watching(array: np.ndarray) -> Callable[[], bool]:
     """A test that `array` is still as it is now. It shares its copy with the snapshots."""
-    shape, rows = array.shape, _in_memory_order(array)
+    shape, dtype, rows = array.shape, array.dtype, _in_memory_order(array)
     kept = _frozen(rows)
-    return lambda: array.shape == shape and _is_equal(rows, kept)
+    return lambda: array.shape == shape and array.dtype == dtype and _is_equal(rows, kept)
 
 
 def _in_memory_order(array: np.ndarray) -> np.ndarray:
