@@ -1,7 +1,5 @@
 """From kernel descriptions to machine code, with a bounded cache that all programs share."""
 
-import os
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
@@ -9,6 +7,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 
+from ..core.forking import fork_safe_lock
 from .code import Code
 
 _KERNELS_KEPT = 4096
@@ -28,16 +27,7 @@ class Compiled(NamedTuple):
 
 
 _cache: OrderedDict[Kernel, Compiled] = OrderedDict()
-_lock = threading.Lock()
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+_lock = fork_safe_lock()
 
 
 @cache

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .errors import TrackingError, call_unburied, user_line
+from .forking import cached_property
 from .modes import DEFERRED, LIVE, TRACED, VARYING, current_mode, recorded
 from .node import Array, Bundle, Handle, Node, Shape, ancestors, dtype_of, next_rank, value_of, wrap
 from .op import Op, detach

@@ -6,11 +6,12 @@ mode's mask, and is recorded if any are left. `no_grad`, nested derivatives and 
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
+
+from .forking import fork_safe_lock
 
 LEAF = 1  # depends differentiably on a parameter
 LIVE = 2  # depends in any way on a parameter; matters only to a trace
@@ -76,7 +77,7 @@ class _Bits:
 
     def __init__(self) -> None:
         self.in_use = LEAF | VARYING | DEFERRED
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def acquire(self) -> int:
         with self._lock:

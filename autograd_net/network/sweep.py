@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from ..arrays.operands import as_tensor
 from ..core.derivative import Pullback, rule_from
+from ..core.forking import cached_property
 from ..core.graph import Spec
 from ..core.node import Array, Bundle, Handle, blank
 from ..core.op import Op

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ..core.derivative import Pullback
+from ..core.forking import cached_property
 from ..core.node import Array, Bundle, Node, dtype_of, value_of
 from .differences import AGREES, KINK, UNKNOWN, WRONG, Line, Verdict, judge, suspicion
 from .subjects import Subject, weights_for

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import graphviz
 
+from ..core.forking import fork_safe_lock
 from .page import page
 from .text import in_label
 
@@ -24,7 +24,7 @@ FILLS = {
 }
 FORMATS = ("svg", "png", "pdf", "html", "dot")
 
-_GRAPHVIZ = threading.Lock()  # it keeps global state
+_GRAPHVIZ = fork_safe_lock()  # it keeps global state
 
 
 class Step(NamedTuple):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import inspect
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..arrays.operands import as_tensor, floating, operand
+from ..core.forking import cached_property
 from ..core.modes import LEAF, current_mode
 from ..core.node import Array, Bundle, Handle, Node, ancestors, dtype_of, shape_of, value_of, wrap
 from ..core.notes import noting_lines

@@ -1,6 +1,6 @@
 import multiprocessing
 import warnings
-from collections import deque
+from collections import UserDict, deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -102,6 +102,7 @@ def test_what_a_function_captures_is_watched(monkeypatch):
         (np.ma.array([1.0, 2], mask=[False, True]), lambda c: c.__setitem__(0, 5)),
         (np.array([1, 2.5], object), lambda c: c.fill(4)),
         (np.arange(9000.0)[::-3], lambda c: c.__setitem__(1, 0)),
+        (UserDict({1: None}), lambda c: c.update({2: None})),
         ({1, 2}, lambda c: c.add(3)),
         (deque([1, 2], 2), lambda c: c.append(3)),
         ({1: None}, lambda c: c.update({2: c.pop(1)})),
@@ -115,6 +116,17 @@ def test_each_kind_of_captured_collection_is_watched(captured, change):
     before = compiled(1.0)
     change(captured)
     assert compiled(1.0) == f(1.0) != before
+
+
+def test_a_containers_attributes_and_a_zeros_sign_are_watched():
+    class Settings(dict):
+        zero = 0.0
+
+    settings = Settings()
+    angle = ag.jit(lambda x: np.arctan2(settings.zero, x))
+    assert angle(-1.0) == np.pi
+    settings.zero = -0.0
+    assert angle(-1.0) == -np.pi
 
 
 def test_editing_a_network_traces_again():
@@ -244,6 +256,19 @@ def test_threads_and_forked_processes_get_the_right_results():
         assert_allclose(list(pool.map(large_sum, values)), 400_000 * np.exp(values))
     with warnings.catch_warnings(action="ignore"), multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(large_sum, [0.5]).get(60) == large_sum(0.5)
+
+
+def sum_of_sines(size):
+    return ag.jit(lambda x: np.sin(x).sum())(np.ones((size, size + 1))).item()
+
+
+def test_a_process_forked_while_another_thread_compiles_can_compile():
+    sum_of_sines(2)
+    with ThreadPoolExecutor(1) as threads, warnings.catch_warnings(action="ignore"):
+        threads.map(sum_of_sines, range(100, 160))
+        for size in range(3, 9):
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                assert_allclose(pool.apply_async(sum_of_sines, [size]).get(60), size * (size + 1) * np.sin(1))
 
 
 def recurrence(loop, w, xs):
