@@ -2,12 +2,13 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 
-from ..core.forking import fork_safe_lock
+from ..core.forking import fork_safe_lock, hold_across_forks
 from .code import Code
 
 _KERNELS_KEPT = 4096
@@ -27,6 +28,8 @@ class Compiled(NamedTuple):
 
 
 _cache: OrderedDict[Kernel, Compiled] = OrderedDict()
+# llvmlite has a private lock, which any thread takes when it frees code.
+hold_across_forks(getattr(binding.ffi.lib, "_lock", nullcontext()))
 _lock = fork_safe_lock()
 
 

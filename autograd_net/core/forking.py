@@ -10,11 +10,15 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def fork_safe_lock() -> Any:
-    """A lock that a fork waits for. It lasts as long as the process."""
-    lock = threading.Lock()
+def hold_across_forks(lock: contextlib.AbstractContextManager[Any]) -> None:
+    """A fork will wait for `lock`. Of several, it takes the last one given first."""
+    release = functools.partial(lock.__exit__, None, None, None)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+        os.register_at_fork(before=lock.__enter__, after_in_parent=release, after_in_child=release)
+
+
+def fork_safe_lock() -> contextlib.AbstractContextManager[Any]:
+    hold_across_forks(lock := threading.Lock())
     return lock
 
 
