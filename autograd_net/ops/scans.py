@@ -21,7 +21,9 @@ def _along_axis(name: str, function: Callable[..., Array], *rules: Rule, **recor
     return Op(name, function, rules, batch=lambda op, _, x, *, axis, **rest: op(x, axis=axis + 1, **rest), **record)
 
 
-def _emit_running(code: Any, combine: Formula, dtype: Any, outer: int, length: int, inner: int, reverse: bool) -> None:
+def _emit_accumulate(
+    code: Any, combine: Formula, dtype: Any, outer: int, length: int, inner: int, reverse: bool
+) -> None:
     """In NumPy's order, so that a running sum of positive numbers never falls."""
     first, step = ((length - 1) * inner, -inner) if reverse else (0, inner)
 
@@ -52,7 +54,7 @@ def _running(name: str, function: Callable[..., Array], combine: Formula, rule: 
             return None
         sizes = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
         x = x if x.dtype == result.dtype else lowering.map(unchanged, result, x)
-        return lowering.routine(_emit_running, (combine, result.dtype, *sizes, reverse), [result], x)[0]
+        return lowering.routine(_emit_accumulate, (combine, result.dtype, *sizes, reverse), [result], x)[0]
 
     shapes = [((2, 3), 0), ((5, 2), 1), ((5,), 0)]
     cases = [Case(Floats(shape), axis=axis, reverse=reverse) for shape, axis in shapes for reverse in (False, True)]

@@ -99,7 +99,10 @@ class BoundOptimizer:
                 "the network was edited since this optimizer was bound; bind it to net.parameters() again"
             )
         if all(p.grad is None for p in self.parameters):
-            raise RuntimeError("no parameter has a gradient; call loss.backward() before step()")
+            raise RuntimeError(
+                "no parameter has a gradient; call loss.backward() before step(), on a loss that depends on them "
+                "through more than flat functions such as step"
+            )
         gradients = [np.zeros(p.shape, p.dtype) if p.grad is None else p.grad for p in self.parameters]
         loss = None if loss is None else np.asarray(value_of(loss)).item()
         steps, state = self.rule._update_knowing(unless_frozen(self.parameters, gradients), self.state, loss)

@@ -45,7 +45,8 @@ def test_the_engine_agrees_with_the_delta_recursion(net, rows):
         assert_allclose(states[unit].delta.reshape(delta.shape), delta, atol=1e-11)
     before = copy.deepcopy(net)
     LOSS(net(X), T).backward()
-    ag.optim.SGD(1.0).bind(net.parameters()).step()
+    if any(p.grad is not None for p in net.parameters()):  # step units alone give none
+        ag.optim.SGD(1.0).bind(net.parameters()).step()
     for table, expected in (("weights", by_edge), ("biases", by_bias)):
         for key, g in expected.items():
             assert_allclose(np.ravel(getattr(before, table)[key] - getattr(net, table)[key]), g.ravel(), atol=1e-9)
