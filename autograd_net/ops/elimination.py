@@ -158,11 +158,17 @@ def _of_three_rows(rows: list[Sequence[Lanes]]) -> Lanes:
     return sign * pivot * (a * d - b * c)
 
 
-def _small_determinant(*e: Lanes) -> Lanes:
+def _small_determinant(*entries: Lanes) -> Lanes:
     """Of up to three rows, without a branch, so that each lane can take a matrix of its own."""
-    result = _of_three_rows([e[:3], e[3:6], e[6:]]) if len(e) == 9 else e[0] * e[3] - e[1] * e[2] if e[1:] else e[0]
+    match entries:
+        case (a,):
+            result = a
+        case (a, b, c, d):
+            result = a * d - b * c
+        case _:
+            result = _of_three_rows([entries[:3], entries[3:6], entries[6:]])
     sizable = abs(result) > 1e-190
-    for x in e:  # or a product may have overflowed or underflowed
+    for x in entries:  # or a product may have overflowed or underflowed
         ((abs(x) < 1e100) & (sizable | (abs(x) > 1e-100) | x.equals(0))).required()
     return result
 
